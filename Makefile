@@ -1,0 +1,32 @@
+VENV ?= .venv
+PYTHON ?= python3
+BIN = $(VENV)/bin
+# Most tests wait on a scheduler, so more of them than there are cores can run at once.
+JOBS ?= 4
+
+.PHONY: demo test lint docs bench
+
+demo: $(VENV)/.installed
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.installed
+	$(BIN)/pytest -n $(JOBS) --dist worksteal $(ARGS)
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: $(VENV)/.installed
+	$(BIN)/sphinx-build -q -W --keep-going docs docs/_build
+
+# Needs root: it starts real schedulers on a private test host.
+bench: $(VENV)/.installed
+	$(BIN)/pip install -q dask-jobqueue==0.9.0
+	for name in slurm sge htcondor oar; do ci/schedulers/$$name install; done
+	ci/with-schedulers slurm sge htcondor oar -- $(BIN)/python -m benchmarks $(ARGS)
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e ".[dev]"
+	touch $@

@@ -1,0 +1,46 @@
+import copy
+import shutil
+import tempfile
+from pathlib import Path
+
+import dask.config
+import distributed  # noqa: F401  (its defaults belong in the configuration that is restored)
+import pytest
+from hypothesis import settings
+from support import ON_PRIVATE_HOST, require_scheduler
+
+import jobqueue  # noqa: F401
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """An empty home folder and working directory, and none of the user's configuration."""
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.delenv("DASK_CONFIG", raising=False)
+    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+    saved = copy.deepcopy(dask.config.config)
+    dask.config.config.pop("jobqueue", None)
+    if not ON_PRIVATE_HOST:  # keep test traffic off the machine's real interfaces
+        dask.config.set({"jobqueue.scheduler-options.host": "127.0.0.1"})
+        monkeypatch.setenv("DASK_JOBQUEUE__SCHEDULER_OPTIONS__HOST", "127.0.0.1")
+    yield home
+    dask.config.config.clear()
+    dask.config.config.update(saved)
+
+
+@pytest.fixture
+def open_folder():
+    """A folder that other users can reach, as pytest's own are not."""
+    folder = Path(tempfile.mkdtemp())
+    folder.chmod(0o1777)
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def slurm():
+    require_scheduler("slurm")
