@@ -1,0 +1,123 @@
+"""The TLS credentials that keep everybody but its owner out of a cluster."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+from typing import Any
+
+from distributed.security import Security
+
+from jobqueue.access.folder import write_private
+from jobqueue.errors import OptionError
+from jobqueue.options import Options, values
+
+_WORKER_FLAGS = {
+    "tls_ca_file": "--tls-ca-file",
+    "tls_worker_cert": "--tls-cert",
+    "tls_worker_key": "--tls-key",
+}
+_CLIENT_FIELDS = ("tls_ca_file", "tls_client_cert", "tls_client_key")
+_FIELDS = (*_WORKER_FLAGS, *_CLIENT_FIELDS, "tls_scheduler_cert", "tls_scheduler_key")
+
+
+class Credentials:
+    """Decides a cluster's protocol and security, and puts in files what others will need."""
+
+    def __init__(self, options: Options, folder: Path) -> None:
+        asked = options.protocol or options.scheduler_options.get("protocol")
+        host = str(options.scheduler_options.get("host", ""))
+        asked = (asked or (host if "://" in host else "")).partition(":")[0]
+        given = _given(options.security, options.scheduler_options.get("security"))
+        encrypts = asked in ("tls", "wss") if asked else given is not False
+        if isinstance(given, Security) and not asked:
+            encrypts = bool(given.require_encryption or _has_certificate(given))
+        if encrypts and given is False:
+            raise OptionError(f"protocol={asked}:// needs credentials, but security is False.")
+        if not encrypts and (given is True or getattr(given, "require_encryption", False)):
+            raise OptionError(f"security asks for encryption, which protocol={asked}:// lacks.")
+
+        self.protocol: str = asked or ("tls" if encrypts else "tcp")
+        self._folder = folder
+        self._to_write: dict[Path, str | None] = {}
+        self.security: Security = given if isinstance(given, Security) else Security()
+        if encrypts and not _has_certificate(self.security):
+            if isinstance(given, Security):
+                raise OptionError("security has no tls_scheduler_cert, which TLS needs.")
+            own = folder / "cluster.pem"
+            self._to_write[own] = None
+            self.security = Security(True, **dict.fromkeys(_FIELDS, str(own)))
+        self._paths = dict(self._locate()) if encrypts else {}
+
+    def _locate(self) -> Iterator[tuple[str, Path]]:
+        for name in {**_WORKER_FLAGS, **dict.fromkeys(_CLIENT_FIELDS)}:
+            value = getattr(self.security, name)
+            if value and "\n" in value:  # held in memory
+                self._to_write[self._folder / f"{name}.pem"] = value
+                yield name, self._folder / f"{name}.pem"
+            elif value:
+                yield name, Path(os.path.abspath(value))
+
+    def write(self) -> None:
+        for path, content in self._to_write.items():
+            write_private(path, content or _self_signed())
+
+    def _worker_files(self, staged: bool) -> dict[str, Path]:
+        paths = {f: self._paths[name] for name, f in _WORKER_FLAGS.items() if name in self._paths}
+        return {f: path for f, path in paths.items() if (path in self._to_write) == staged}
+
+    @property
+    def staged(self) -> Mapping[str, str]:
+        """A worker's flags for files in the cluster's folder, each with the file's name."""
+        return {flag: path.name for flag, path in self._worker_files(staged=True).items()}
+
+    @property
+    def elsewhere(self) -> Mapping[str, str]:
+        """A worker's flags for the user's own files, each with the file's path."""
+        return {flag: str(path) for flag, path in self._worker_files(staged=False).items()}
+
+    @property
+    def for_clients(self) -> dict[str, str]:
+        return {name: str(self._paths[name]) for name in _CLIENT_FIELDS if name in self._paths}
+
+
+def _has_certificate(security: Security) -> bool:
+    return bool(security.get_tls_config_for_role("scheduler")["cert"])
+
+
+def _given(*candidates: Any) -> Security | bool | None:
+    value = next((candidate for candidate in candidates if candidate is not None), None)
+    if value is None or isinstance(value, Security):
+        return value
+    try:
+        if isinstance(value, Mapping):
+            return Security(**values.keywords(value))
+        return values.boolean(value)
+    except (TypeError, ValueError):
+        raise OptionError("security must be True, False or a distributed.Security.") from None
+
+
+def _self_signed() -> str:
+    """A key and its certificate, which is also the only authority that the cluster trusts."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "jobqueue")])
+    now = datetime.now(timezone.utc)
+    certificate = x509.CertificateBuilder(
+        issuer_name=name,
+        subject_name=name,
+        public_key=key.public_key(),
+        serial_number=x509.random_serial_number(),
+        not_valid_before=now - timedelta(days=2),  # a node's clock may be behind
+        not_valid_after=now + timedelta(days=3650),
+    ).sign(key, hashes.SHA256())
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    return (private + certificate.public_bytes(pem)).decode()

@@ -1,0 +1,102 @@
+"""The scheduler's HTTP server: for its owner alone, and with Bokeh loaded on the first visit."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+import logging
+import socket
+from collections.abc import Mapping
+from typing import Any
+
+import dask.config
+from distributed import Scheduler
+from distributed.comm import get_address_host
+from distributed.http.utils import get_handlers
+from distributed.utils import clean_dashboard_address, format_dashboard_link
+from tornado.iostream import IOStream
+
+from jobqueue.worker.guard import admit_owner_only, names_host
+
+logger = logging.getLogger("jobqueue")
+
+_USUAL_PORT = 8787
+_USUAL_LINK = "{scheme}://{host}:{port}/status"
+
+
+class Dashboard:
+    def __init__(self, scheduler_options: Mapping[str, Any]) -> None:
+        asked = scheduler_options.get("dashboard_address")
+        if names_host(asked) and ":" not in str(asked):
+            asked = f"{asked}:{_free_port()}"
+        self._addresses = clean_dashboard_address(_free_port() if asked is None else asked)
+        self._is_open = any(names_host(f"{a['address']}:0") for a in self._addresses)
+        self._wanted = scheduler_options.get("dashboard", True)
+        self._prefix = scheduler_options.get("http_prefix", "/")
+        self._loading: asyncio.Task[None] | None = None
+        self.link = ""
+
+    @property
+    def scheduler_options(self) -> dict[str, Any]:
+        addresses = [(a["address"] or "127.0.0.1", a["port"]) for a in self._addresses]
+        return {"dashboard": False, "dashboard_address": addresses}
+
+    def guard(self, scheduler: Scheduler) -> None:
+        """Call this before the event loop's next turn, so that no connection comes first."""
+        server: Any = scheduler.http_server
+        serve = server.handle_stream
+
+        async def serve_when_loaded(stream: IOStream, address: Any) -> None:
+            self._loading = self._loading or asyncio.create_task(self._load(scheduler))
+            await self._loading
+            serve(stream, address)
+
+        if self._wanted:
+            server.handle_stream = serve_when_loaded
+        if not self._is_open:
+            admit_owner_only(server)
+
+    async def _load(self, scheduler: Scheduler) -> None:
+        # Bokeh takes longer to import than the rest of a cluster takes to start.
+        try:
+            pages = await asyncio.to_thread(
+                importlib.import_module, "distributed.dashboard.scheduler"
+            )
+        except ImportError:
+            routes = get_handlers(
+                scheduler, ["distributed.http.scheduler.missing_bokeh"], self._prefix
+            )
+            scheduler.http_application.add_handlers(".*", routes)
+        else:
+            pages.connect(
+                scheduler.http_application, scheduler.http_server, scheduler, self._prefix
+            )
+
+    def publish(self, scheduler: Scheduler) -> None:
+        """Work out the link, once the scheduler has started."""
+        host = self._addresses[0]["address"] or "127.0.0.1"
+        if host == "0.0.0.0":
+            host = get_address_host(scheduler.address)
+        template = dask.config.get("distributed.dashboard.link")
+        if "{host}" in template and template != _USUAL_LINK and not self._is_open:
+            logger.warning(
+                "distributed.dashboard.link uses {host}, but the dashboard answers only you, on "
+                "this host, so a proxy on another host cannot reach it. To open it to the "
+                "network, pass scheduler_options={'dashboard_address': '0.0.0.0:8787'}."
+            )
+        port = scheduler.service_ports["dashboard"]
+        try:
+            self.link = format_dashboard_link(host, port)
+        except KeyError:  # a template for JupyterHub, in a plain shell
+            self.link = f"http://{host}:{port}/status"
+
+
+def _free_port() -> int:
+    """On a shared node the usual port is often taken, which is no cause for Dask's warning."""
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", _USUAL_PORT))
+        except OSError:
+            return 0
+    return _USUAL_PORT

@@ -1,0 +1,91 @@
+"""A cluster's private folder, which holds its credentials, its launcher and its logs."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import secrets
+import shutil
+import time
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from jobqueue.errors import JobQueueError
+
+LAUNCHER = "launcher.pyz"
+KEPT_FOLDERS = 20
+KEPT_SECONDS = 7 * 86400
+_CLOSED = "closed-without-failure"
+_TAG = re.compile(r"jq[0-9a-f]{10}")
+
+
+def home() -> Path:
+    return Path.home() / ".jobqueue"
+
+
+def new_tag() -> str:
+    return f"jq{secrets.token_hex(5)}"
+
+
+def create(folder: Path) -> None:
+    try:
+        if folder.parent == home():
+            home().mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True)
+    except OSError as error:
+        raise JobQueueError(
+            f"Cannot make the cluster's folder {folder}: {error.strerror}. "
+            "Set shared_temp_directory to a place that this host and the compute nodes share."
+        ) from None
+
+
+def write_private(path: Path, text: str) -> None:
+    """Write a file that only its owner can read, whole or not at all."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        file.write(text)
+    draft.replace(path)
+
+
+def stage_launcher(folder: Path, settings: Mapping[str, Any]) -> None:
+    """Copy ``jobqueue.worker`` into a zip application, so that nodes need not have jobqueue."""
+    with zipfile.ZipFile(folder / LAUNCHER, "w") as archive:
+        archive.writestr("__main__.py", "from jobqueue_worker.start import main\n\nmain()\n")
+        archive.writestr("jobqueue_worker/settings.json", json.dumps(settings))
+        for module in resources.files("jobqueue.worker").iterdir():
+            if module.name.endswith(".py"):
+                archive.writestr(f"jobqueue_worker/{module.name}", module.read_bytes())
+
+
+def remove_credentials(folder: Path) -> None:
+    for path in folder.glob("*.pem"):
+        path.unlink(missing_ok=True)
+
+
+def retire(folder: Path, *, failed: bool) -> None:
+    """Leave only the logs. Those of a cluster that had no failure may be pruned later."""
+    remove_credentials(folder)
+    shutil.rmtree(folder / "submissions", ignore_errors=True)
+    with suppress(OSError):
+        (folder / LAUNCHER).unlink(missing_ok=True)
+        if not any(path.stat().st_size for path in folder.iterdir()):
+            shutil.rmtree(folder)
+        elif not failed:
+            (folder / _CLOSED).touch()
+
+
+def prune(parent: Path) -> None:
+    """Remove the folders of clusters that closed without a failure, but for the recent ones."""
+    closed = []
+    for folder in parent.glob("jq*"):
+        with suppress(OSError):
+            if _TAG.fullmatch(folder.name) and folder.lstat().st_uid == os.getuid():
+                closed.append(((folder / _CLOSED).stat().st_mtime, folder))
+    for rank, (closed_at, folder) in enumerate(sorted(closed, reverse=True)):
+        if rank >= KEPT_FOLDERS or time.time() - closed_at > KEPT_SECONDS:
+            shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""One file for each scheduler, and the loader that finds them and plug-ins."""

@@ -1,0 +1,286 @@
+"""Slurm."""
+
+from __future__ import annotations
+
+import getpass
+import math
+import os
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import groupby
+from pathlib import Path
+from typing import ClassVar
+
+from jobqueue.batch.command import Answer, Command
+from jobqueue.batch.dialect import Selection, Submission, Submitted
+from jobqueue.batch.system import Setback, Verb
+from jobqueue.core import JobQueueCluster
+from jobqueue.errors import JobQueueError, OptionError
+from jobqueue.jobs import CANCELLING, ENDED, HELD, QUEUED, RUNNING, SUSPENDED, Ending, Report
+from jobqueue.launch import NodeStarter
+from jobqueue.options import QueueOptions, TimeForm, Walltime, option, values, walltime_option
+from jobqueue.options.walltime import HOUR, MINUTE, SECOND
+from jobqueue.script import Directive, ceil_units, directive_value, quote_value
+
+TIME = TimeForm(
+    {1: (MINUTE,), 2: (MINUTE, SECOND), 3: (HOUR, MINUTE, SECOND)},
+    days=True,
+    unlimited=("0", "UNLIMITED", "INFINITE"),
+)
+_ENDINGS = {
+    "COMPLETED": Ending.COMPLETED,
+    "FAILED": Ending.FAILED,
+    "CANCELLED": Ending.CANCELLED,
+    "OUT_OF_MEMORY": Ending.OUT_OF_MEMORY,
+    **dict.fromkeys(["TIMEOUT", "DEADLINE"], Ending.TIMEOUT),
+    **dict.fromkeys(["PREEMPTED", "NODE_FAIL", "BOOT_FAIL"], Ending.INTERRUPTED),
+}
+_STATES = {
+    **dict.fromkeys(["PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_FED"], QUEUED),
+    **dict.fromkeys(["REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"], HELD),
+    **dict.fromkeys(["RUNNING", "RESIZING", "SIGNALING"], RUNNING),
+    **dict.fromkeys(["SUSPENDED", "STOPPED"], SUSPENDED),
+    **dict.fromkeys(["COMPLETING", "STAGE_OUT"], CANCELLING),
+    **dict.fromkeys(_ENDINGS, ENDED),
+}
+# The last two can carry the cluster's label, and may hold any character.
+_FIELDS = (
+    "JobArrayID JobID State Reason exit_code BatchHost TimeUsed TimeLeft StartTime Comment Command"
+)
+
+
+def _job_mem(value: object) -> str:
+    typed = values.text(value)
+    if re.fullmatch(r"(?i)[0-9]+([KMGT]B?)?", typed):
+        return typed
+    return ceil_units(values.size(typed), threshold=10)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class SlurmOptions(QueueOptions):
+    walltime: Walltime | None = walltime_option(TIME)
+    account: str | None = option(values.text, "The account to charge.", old="project")
+    job_cpu: int | None = option(values.whole(1), "CPUs to ask for, in place of cores.")
+    job_mem: str | None = option(
+        _job_mem, "Memory to ask for in Slurm's form, in place of memory. '0' is the whole node."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if directive_value(self.job_extra_directives, "-a", "--array") is not None:
+            raise OptionError("job_extra_directives cannot set --array: use scale(jobs=n).")
+
+
+class SLURMCluster(JobQueueCluster[SlurmOptions]):
+    """A Dask cluster on Slurm.
+
+    Parameters
+    ----------
+    %(options)s
+
+    Examples
+    --------
+    >>> cluster = SLURMCluster(cores=8, memory="16GB", walltime="1:00:00")
+    >>> cluster.scale(jobs=10)
+    """
+
+    options_class = SlurmOptions
+    config_name = "slurm"
+    directive_prefix = "#SBATCH"
+    resource_requests = ("disk", "gpus")
+    submit_command = "sbatch"
+    cancel_command = "scancel"
+    ids_per_call = None
+    array_index = "$SLURM_ARRAY_TASK_ID"
+    setbacks: ClassVar = {
+        Setback.LIMIT: r"MaxSubmit|GrpSubmitJobsLimit|temporarily unable to accept job",
+        Setback.TOO_LARGE: r"(?i)job array",
+        Setback.UNAVAILABLE: r"connect failure|Resource temporarily unavailable|in standby mode",
+        Setback.UNANSWERED: r"Socket timed out|Unable to contact slurm controller|Zero Bytes were",
+    }
+    already_gone = r"Invalid job id|already (completing|completed|finished)"
+    complaint = r"(?i)error|denied|invalid|for job|^[0-9_\[\],-]+: "
+
+    def directives(self, job: SlurmOptions) -> Iterator[Directive]:
+        yield Directive("-J", quote_value(job.job_name), ["--job-name"])
+        stem = f"{str(self.log_folder(job)).replace('%', '%%')}/"
+        if job.log_directory:
+            stem += re.sub(r"[/%\\]", "_", job.job_name)
+            yield Directive("-e", quote_value(f"{stem}-%J.err"), ["--error"])
+        log = f"{stem}-%J.out" if job.log_directory else f"{stem}%j.log"
+        yield Directive("-o", quote_value(log), ["--output"])
+        yield Directive("-p", quote_value(job.queue), ["--partition"])
+        yield Directive("-A", quote_value(job.account), ["--account"])
+        yield Directive("-N", job.nodes if job.nodes > 1 else None, ["--nodes"])
+        yield Directive("-n", job.nodes, ["--ntasks"])
+        yield Directive("--cpus-per-task=", job.job_cpu or job.cores, ["-c", "--cpus-per-gpu"])
+        memory = job.job_mem or ceil_units(job.memory)
+        yield Directive("--mem=", memory, ["--mem-per-cpu", "--mem-per-gpu"])
+        gres = [f"gpu:{job.gpus}"] if job.gpus else []
+        if job.disk and job.disk_resource:
+            gres.append(f"{job.disk_resource}:{math.ceil(job.disk.total / 2**30)}")
+        elif job.disk:
+            yield Directive("--tmp=", f"{math.ceil(job.disk.total / 2**20)}M")
+        yield Directive(
+            "--gres=", quote_value(",".join(gres) or None), ["-G", "--gpus", "--gpus-per-node"]
+        )
+        yield Directive("-t", job.walltime, ["--time"])
+
+    def node_starter(self, job: SlurmOptions) -> NodeStarter:
+        # Since 22.05, srun does not inherit --cpus-per-task from sbatch.
+        flags = f"--ntasks-per-node=1 --cpus-per-task={job.job_cpu or job.cores} --export=ALL"
+        return NodeStarter(f"srun {flags}", "SLURM_PROCID")
+
+    def _log_patterns(self, job: SlurmOptions) -> list[str]:
+        lines = self.header_lines(job)
+        out = directive_value(lines, "-o", "--output") or "slurm-%j.out"
+        return list(dict.fromkeys([out, directive_value(lines, "-e", "--error") or out]))
+
+    def allows_arrays(self, job: SlurmOptions) -> bool:
+        patterns = self._log_patterns(job)
+        return all(re.search(r"%\d*[jJa]|^/dev/null$", p.replace("%%", "")) for p in patterns)
+
+    def log_paths(self, job: SlurmOptions, job_id: str, alias: str | None) -> Sequence[Path]:
+        array, _, index = job_id.partition("_")
+        patterns, raw_id = self._log_patterns(job), alias or (None if index else job_id)
+        if self._logs_to_folder(patterns):
+            return [self.folder / f"{job_id}.log"]
+        if index and patterns[0] == "slurm-%j.out":
+            patterns[0] = "slurm-%A_%a.out"
+        known = {"A": array, "a": index, "j": raw_id, "J": raw_id, "%": "%"}
+        known |= {"x": job.job_name, "u": getpass.getuser()}
+
+        def fill(found: re.Match[str]) -> str:
+            return (known.get(found[2]) or "*").zfill(int(found[1] or 0))
+
+        paths = [Path(re.sub(r"%(\d?)(.)", fill, pattern)).absolute() for pattern in patterns]
+        if raw_id is None:  # an element's own id comes with its status
+            return []
+        return [next(p.parent.glob(p.name), p) if "*" in p.name else p for p in paths]
+
+    def _logs_to_folder(self, patterns: Sequence[str]) -> bool:
+        return len(patterns) == 1 and patterns[0].endswith(f"{self.tag}/%j.log")
+
+    def _command(self, argv: Sequence[str], site: str | None, stdin: str | None = None) -> Command:
+        # Variables that describe the job in which this process runs would reshape new jobs,
+        # and those that set squeue's or scancel's filters would hide ours.
+        stale = r"SLURM_(?!CONF|JWT|CLUSTERS)|SRUN_|" if "SLURM_JOB_ID" in os.environ else ""
+        env = dict.fromkeys(
+            n for n in os.environ if re.match(f"{stale}SQUEUE_|SCANCEL_|SLURM_TIME_F", n)
+        )
+        return Command([argv[0], *(["-M", site] if site else []), *argv[1:]], stdin, env)
+
+    def submit_call(self, job: SlurmOptions, submission: Submission) -> Command:
+        argv = [*shlex.split(self.submit_command), "--parsable"]
+        if submission.count > 1:
+            argv.append(f"--array=0-{submission.count - 1}")
+            if self._logs_to_folder(patterns := self._log_patterns(job)):
+                argv.append(f"--output={patterns[0].removesuffix('%j.log')}%A_%a.log")
+        # The label goes in the comment or, where the user has one, in the script's path.
+        if "--comment" in submission.script + self.submit_command or "SBATCH_COMMENT" in os.environ:
+            return self._command([*argv, str(submission.path)], None)
+        return self._command([*argv, f"--comment={submission.label}"], None, submission.script)
+
+    def _job_id_from_submit_output(self, out: str) -> str | None:
+        submitted = self.parse_submit(out, 1)
+        return submitted.ids[0] if submitted else None
+
+    def parse_submit(self, out: str, count: int) -> Submitted | None:
+        found = re.findall(r"Submitted batch job ([0-9]{1,10})\b(?: on cluster (\S+))?", out)
+        found = found or re.findall(r"(?m)^[ \t]*([0-9]{1,10})(?:;(\S+))?[ \t\r]*$", out)
+        if len(set(found)) != 1:  # of two bare numbers, only the tag can tell which is the job
+            return None
+        job_id, site = found[0]
+        ids = [f"{job_id}_{index}" for index in range(count)] if count > 1 else [job_id]
+        return Submitted(ids, site or None)
+
+    def status_call(self, jobs: Selection) -> Command:
+        # squeue fails for a single unknown id, so ask for all of the user's jobs.
+        fields = ",".join(f"{field}:|" for field in _FIELDS.split())
+        return self._command(
+            ["squeue", "--me", "--all", "-r", "-t", "all", "-O", fields], jobs.site
+        )
+
+    def parse_status(self, answer: Answer) -> Iterator[Report]:
+        heading = re.search(r"(?m)^JOBID\|JOBID\|STATE\|", answer.checked())
+        if not heading:
+            raise JobQueueError(f"squeue gave no table of jobs: {answer.words}")
+        for row in re.finditer(r"(?m)^([0-9]+(?:_([0-9]+))?)\|(.*\|)\r?$", answer.stdout):
+            if len(fields := row[3].split("|", 8)) == 9:
+                yield self._report(row[1], int(row[2] or 0), *fields)
+
+    def _report(self, job_id: str, index: int, *fields: str) -> Report:
+        alias, name, reason, wait_status, host, used, left, start, rest = fields
+        state, number = _STATES.get(name), self.job_number(rest, index)
+        reason = "" if reason == "None" else reason
+        if state is QUEUED or state is HELD:
+            stuck = (
+                "requeued held" in reason or "NeverSatisfied" in reason or name == "SPECIAL_EXIT"
+            )
+            state = HELD if stuck or "JobHeld" in reason else state
+            return Report(job_id, state, reason, number, stuck, expected_start=_moment(start))
+        code = int(wait_status) if state is ENDED and wait_status.isdecimal() else None
+        return Report(
+            job_id,
+            state,
+            f"{name}, {reason}".rstrip(", ") if state is ENDED else reason,
+            number,
+            ending=_ENDINGS.get(name, Ending.UNKNOWN),
+            exit_code=None
+            if code is None or "Launch" in reason
+            else code >> 8 or (code and 128 + code % 128),
+            host=host.replace("n/a", ""),
+            elapsed=_seconds(used),
+            time_left=_seconds(left),
+            alias=alias,
+        )
+
+    def control_call(self, verb: Verb, jobs: Selection) -> Command:
+        if verb is Verb.CANCEL:
+            return self._command([*shlex.split(self.cancel_command), *_folded(jobs.ids)], jobs.site)
+        # A hold that an operator places is one that the job's owner could not release.
+        word = "uhold" if verb is Verb.HOLD else verb.value
+        return self._command(["scontrol", word, ",".join(jobs.ids)], jobs.site)
+
+    def parse_control(self, answer: Answer, jobs: Selection) -> dict[str, str]:
+        refused = super().parse_control(answer, jobs)
+        for line in answer.stderr.splitlines():  # a refusal may name a whole range of elements
+            for array in re.findall(r"\b([0-9]+)_(?:\[|[0-9]+[-,])", line):
+                refused |= {i: line.strip() for i in jobs.ids if i.startswith(f"{array}_")}
+        return refused
+
+
+def _folded(ids: Sequence[str]) -> Iterator[str]:
+    """Elements as ranges, ``7_[0-99,104]``, each of which takes the controller one request."""
+    arrays = defaultdict(list)
+    for job_id in ids:
+        array, _, index = job_id.partition("_")
+        if index:
+            arrays[array].append(int(index))
+        else:
+            yield job_id
+    for array, indices in arrays.items():
+        runs = [
+            [i for _, i in run]
+            for _, run in groupby(enumerate(sorted(indices)), lambda p: p[1] - p[0])
+        ]
+        yield f"{array}_[{','.join(f'{r[0]}-{r[-1]}' if r[1:] else str(r[0]) for r in runs)}]"
+
+
+def _seconds(text: str) -> float | None:
+    if text in ("0:00", "INVALID"):  # the time left is invalid once it is negative
+        return 0.0
+    with suppress(ValueError):
+        return TIME.read(text).seconds
+    return None
+
+
+def _moment(text: str) -> float | None:
+    with suppress(ValueError, OverflowError):
+        return None if text == "N/A" else datetime.fromisoformat(text).timestamp()
+    return None

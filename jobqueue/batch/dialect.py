@@ -1,0 +1,140 @@
+"""The hooks with which a back end describes its scheduler.
+
+Each is a pure function of frozen options and of a command's output. The defaults serve a
+scheduler of which only the submit and cancel commands are known.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+from jobqueue.batch.command import Answer, Command
+from jobqueue.batch.system import Setback, Verb
+from jobqueue.errors import UnsupportedError
+from jobqueue.jobs import Report
+from jobqueue.options import Options
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+@dataclass(frozen=True)
+class Submission:
+    """One call of the submit command."""
+
+    script: str
+    #: Where the script is written before the call, if the command mentions this path.
+    path: Path
+    #: More than 1 for an array.
+    count: int
+    #: The cluster's tag and the first job's number. `Dialect.job_number` reads it back.
+    label: str
+
+
+class Submitted(NamedTuple):
+    #: One for each job, in the order of the array's indices.
+    ids: Sequence[str]
+    #: Which of several clusters took them, where later commands have to be told.
+    site: str | None = None
+
+
+class Selection(NamedTuple):
+    """The jobs that a command is about."""
+
+    ids: Sequence[str]
+    site: str | None = None
+
+
+class Dialect(Generic[OptionsT]):
+    options: OptionsT
+    #: Marks the jobs of this cluster: a letter, then letters and digits.
+    tag: str
+    #: The cluster's private folder, which the compute nodes can see.
+    folder: Path
+
+    submit_command: str = ""
+    cancel_command: str = ""
+    #: How many ids `control_call` takes at once; None for ``bulk_size``.
+    ids_per_call: ClassVar[int | None] = 1
+
+    #: Shell text for a job's index in its array, if the scheduler has arrays.
+    array_index: ClassVar[str | None] = None
+    first_array_index: ClassVar[int] = 0
+
+    #: Patterns that tell a passing setback from a refusal, in the submit command's output.
+    setbacks: ClassVar[dict[Setback, str]] = {}
+    #: Matches a line in which a control command says that a job is already gone.
+    already_gone: ClassVar[str] = r"(?i)no such|unknown job|not found|does not exist|invalid job"
+    #: Matches a line, of either stream, in which a control command turns a job down. By default
+    #: that is any line on stderr of a command that failed.
+    complaint: ClassVar[str | None] = None
+
+    def _job_id_from_submit_output(self, out: str) -> str | None:
+        """The job's id in the submit command's output."""
+        raise NotImplementedError
+
+    def allows_arrays(self, job: OptionsT) -> bool:
+        """False where the user's directives would break an array."""
+        return True
+
+    def submit_call(self, job: OptionsT, submission: Submission) -> Command:
+        return Command([*shlex.split(self.submit_command), str(submission.path)])
+
+    def parse_submit(self, out: str, count: int) -> Submitted | None:
+        """The ids of ``count`` jobs, or None if ``out`` has none."""
+        try:
+            job_id = self._job_id_from_submit_output(out)
+        except Exception:  # a plug-in's way to say that it found none
+            return None
+        return None if job_id in (None, "") else Submitted([str(job_id).strip()])
+
+    def status_call(self, jobs: Selection) -> Command:
+        """One command that lists ``jobs`` and any other that has the cluster's tag."""
+        raise NotImplementedError
+
+    def parse_status(self, answer: Answer) -> Iterable[Report]:
+        """Raises JobQueueError for a failure or garbage, which must not read as an empty queue."""
+        raise NotImplementedError
+
+    def details_calls(self, missing: Selection, stuck: Selection) -> Iterable[Command]:
+        """Commands that say why jobs have left the status answer, or why they are stuck."""
+        return ()
+
+    def parse_details(self, answer: Answer, missing: Selection) -> Iterable[Report]:
+        """Reports that take the place of those in the status answer."""
+        return ()
+
+    def control_call(self, verb: Verb, jobs: Selection) -> Command:
+        if verb is not Verb.CANCEL:
+            raise UnsupportedError(f"{type(self).__name__} cannot {verb.value} jobs.")
+        return Command([*shlex.split(self.cancel_command), *jobs.ids])
+
+    def parse_control(self, answer: Answer, jobs: Selection) -> dict[str, str]:
+        """The scheduler's words for each job that it turned down."""
+        if self.complaint:
+            everything = f"{answer.stdout}\n{answer.stderr}".splitlines()
+            lines = [line for line in everything if re.search(self.complaint, line)]
+        else:
+            lines = answer.stderr.splitlines() if answer.returncode else []
+        ids = set(jobs.ids)
+        refused = {
+            word: line.strip()
+            for line in lines
+            for word in ids.intersection(w.rstrip(".") for w in re.findall(r"[\w.@\[\]-]+", line))
+        }
+        if answer.returncode and not refused:
+            return dict.fromkeys(ids, answer.words)
+        return refused
+
+    def log_paths(self, job: OptionsT, job_id: str, alias: str | None) -> Sequence[Path]:
+        """The files that hold a job's output, errors last."""
+        return ()
+
+    def job_number(self, text: str, index: int = 0) -> int | None:
+        """The number of the job at ``index`` (from 0) of an array, if ``text`` holds its label."""
+        found = self.tag in text and re.search(rf"{self.tag}\.([0-9]{{1,12}})", text)
+        return int(found[1]) + index if found else None

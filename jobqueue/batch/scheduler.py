@@ -1,0 +1,200 @@
+"""A batch system that is driven through its command-line programs."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from toolz import groupby, partition_all
+
+from jobqueue.batch.bulk import Bulk
+from jobqueue.batch.command import Answer, Command, CommandTimeoutError, run
+from jobqueue.batch.dialect import Dialect, Selection, Submission
+from jobqueue.batch.receipts import Receipt, Receipts
+from jobqueue.batch.system import BatchSystem, NotSubmitted, Setback, Verb
+from jobqueue.errors import JobQueueError, UnsupportedError
+from jobqueue.jobs import CANCELLING, ENDED, Report
+from jobqueue.options import Options
+
+logger = logging.getLogger("jobqueue")
+
+_SSH_SETBACKS = {
+    Setback.UNAVAILABLE: r"(?m)^(ssh: connect to host|kex_exchange_identification)",
+    Setback.UNANSWERED: r"(?m)^(Connection (to .* )?(closed|reset) by|client_loop:)",
+}
+
+
+class CommandScheduler(BatchSystem):
+    """Runs the commands that a `Dialect` builds, in bulk.
+
+    ``render`` gives the script for a pool, from shell text for the job's number.
+    """
+
+    def __init__(self, dialect: Dialect[Any], render: Callable[[Any, str], str]) -> None:
+        self.has_status = type(dialect).status_call is not Dialect.status_call
+        self._dialect = dialect
+        self._options: Options = dialect.options
+        self._render = render
+        self._receipts = Receipts(dialect.folder / "submissions")
+        self._submitters: dict[str, Bulk[int, str | NotSubmitted]] = {}
+        size = dialect.ids_per_call or self._options.bulk_size
+        self._controllers = {verb: self._bulk(partial(self._control, verb), size) for verb in Verb}
+        self._warnings: set[str] = set()
+
+    def _bulk(self, call: Callable[[Sequence[Any]], Any], size: int) -> Bulk[Any, Any]:
+        return Bulk(call, size, self._options.bulk_delay, self._options.bulk_concurrency)
+
+    async def _run(self, command: Command, **output: Any) -> Answer:
+        command = command.behind(self._options.command_prefix)
+        logger.debug("Running %s", command.argv)
+        return await run(command, self._options.command_timeout, **output)
+
+    def _submitter(self, job: Options) -> Bulk[int, str | NotSubmitted]:
+        if job.pool not in self._submitters:
+            arrays = job.array and self._dialect.array_index and self._dialect.allows_arrays(job)
+            size = job.bulk_size if arrays else 1
+            self._submitters[job.pool] = self._bulk(partial(self._submit, job), size)
+        return self._submitters[job.pool]
+
+    def bulk_size(self, job: Options) -> int:
+        return self._submitter(job).size
+
+    async def submit(self, job: Options, numbers: range) -> Mapping[int, str | NotSubmitted]:
+        return await self._submitter(job)(numbers)
+
+    async def _submit(self, job: Options, numbers: Sequence[int]) -> dict[int, str | NotSubmitted]:
+        first, count = numbers[0], len(numbers)
+        receipt = self._receipts.new(f"{self._dialect.tag}.{first}", count)
+        try:
+            outcome = self._outcome(await self._call_submit(job, first, receipt), receipt)
+        except CommandTimeoutError as error:
+            outcome = NotSubmitted(Setback.UNANSWERED, str(error))
+        except (JobQueueError, OSError) as error:
+            outcome = NotSubmitted(Setback.REFUSED, str(error))
+        if not isinstance(outcome, NotSubmitted):
+            return dict(zip(numbers, outcome, strict=True))
+        if outcome.setback is Setback.TOO_LARGE:
+            self._submitter(job).size = min(self.bulk_size(job), count // 2)
+        if outcome.setback not in (Setback.UNANSWERED, Setback.NO_ID):
+            receipt.discard()
+        return dict.fromkeys(numbers, outcome)
+
+    async def _call_submit(self, job: Options, first: int, receipt: Receipt) -> Answer:
+        dialect, number = self._dialect, str(first)
+        if receipt.count > 1:
+            number = f"{dialect.array_index}{first - dialect.first_array_index:+}"
+        script = self._render(job, number)
+        submission = Submission(script, receipt.script, receipt.count, receipt.label)
+        command = dialect.submit_call(job, submission)
+        if any(receipt.script.name in part for part in [*command.argv, command.stdin or ""]):
+            receipt.script.write_text(script, encoding="utf-8")
+            receipt.script.chmod(0o700)
+        with receipt.output.open("w+b") as output:
+            return await self._run(command, stdout=output)
+
+    def _outcome(self, answer: Answer, receipt: Receipt) -> Sequence[str] | NotSubmitted:
+        # Some site wrappers fail after they have submitted, but an id alone proves little there.
+        submitted = self._dialect.parse_submit(answer.stdout, receipt.count)
+        if submitted and len(submitted.ids) == receipt.count and not answer.returncode:
+            self._receipts.file(receipt, submitted)
+            warning = answer.stderr.strip()
+            if warning and (kind := re.sub(r"\d+", "", warning)) not in self._warnings:
+                self._warnings.add(kind)
+                logger.warning("%s accepted the job, and said: %s", answer.program, warning[-2000:])
+            return submitted.ids
+        for setback, pattern in [*self._dialect.setbacks.items(), *_SSH_SETBACKS.items()]:
+            possible = receipt.count > 1 or setback is not Setback.TOO_LARGE
+            if possible and re.search(pattern, answer.words):
+                return NotSubmitted(setback, answer.words)
+        maybe = not answer.returncode or (submitted and self.has_status)
+        return NotSubmitted(Setback.NO_ID if maybe else Setback.REFUSED, answer.words)
+
+    def _by_site(self, ids: Iterable[str]) -> list[Selection]:
+        return [Selection(group, site) for site, group in groupby(self._receipts.site, ids).items()]
+
+    async def status(self, ids: Collection[str]) -> Sequence[Report]:
+        reports: list[Report] = []
+        for jobs in self._by_site(ids) or [Selection([], self._receipts.latest_site)]:
+            answer = await self._run(self._dialect.status_call(jobs))
+            found = await self._read(partial(self._dialect.parse_status, answer), jobs)
+            missing = Selection([id for id in jobs.ids if id not in found], jobs.site)
+            stuck = Selection([id for id, report in found.items() if report.stuck], jobs.site)
+            for call in self._dialect.details_calls(missing, stuck):
+                with suppress(JobQueueError):  # many sites keep no history
+                    parse = partial(self._dialect.parse_details, await self._run(call), missing)
+                    found |= await self._read(parse, jobs)
+            reports += found.values()
+        return reports
+
+    async def _read(
+        self, parse: Callable[[], Iterable[Report]], jobs: Selection
+    ) -> dict[str, Report]:
+        """Keep the reports on the cluster's jobs, and pause often for the event loop."""
+        ids = set(jobs.ids)
+        found: dict[str, Report] = {}
+        try:
+            for chunk in partition_all(1000, parse()):
+                found.update((r.id, r) for r in chunk if r.id in ids or r.number is not None)
+                await asyncio.sleep(0)
+        except (ValueError, LookupError, TypeError, AttributeError, SyntaxError) as error:
+            raise JobQueueError(f"The scheduler's answer is unreadable: {error!r:.300}") from error
+        return found
+
+    async def control(self, verb: Verb, ids: Collection[str]) -> Mapping[str, str]:
+        return await self._controllers[verb](ids)
+
+    async def _control(self, verb: Verb, ids: Sequence[str]) -> dict[str, str]:
+        refused: dict[str, str] = {}
+        for jobs in self._by_site(ids):
+            try:
+                answer = await self._run(self._dialect.control_call(verb, jobs))
+            except UnsupportedError:
+                raise
+            except JobQueueError as error:
+                refused |= dict.fromkeys(jobs.ids, str(error))
+                continue
+            for job_id, words in self._dialect.parse_control(answer, jobs).items():
+                ran = answer.returncode not in (126, 127)  # a shell also says "not found"
+                if verb is Verb.CANCEL and ran and re.search(self._dialect.already_gone, words):
+                    logger.info("Job %s was already gone: %s", job_id, words)
+                else:
+                    refused[job_id] = words
+        return refused
+
+    def log_paths(self, job: Options, job_id: str, alias: str | None) -> Sequence[Path]:
+        return self._dialect.log_paths(job, job_id, alias)
+
+    def forget(self, job_id: str) -> None:
+        self._receipts.forget(job_id)
+
+    async def sweep(self, patience: float) -> Collection[str]:
+        started, pause = time.monotonic(), 0.25
+        cancelled: set[str] = set()
+        while True:
+            # A submit command outlives its parent, so more ids may turn up.
+            unanswered = self._receipts.recover(self._dialect.parse_submit)
+            ids, certain = await self._live(self._receipts.ids)
+            ids -= cancelled
+            left = await self.control(Verb.CANCEL, ids) if ids else {}
+            cancelled |= ids - left.keys()
+            in_flight = any(age < self._options.command_timeout for age in unanswered)
+            unsettled = left or in_flight or (unanswered and not certain)
+            if not unsettled or time.monotonic() - started + pause > patience:
+                return list(left)
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, 30)
+
+    async def _live(self, ids: Collection[str]) -> tuple[set[str], bool]:
+        """The jobs to cancel, and whether the scheduler has been asked by tag, if it can be."""
+        if self.has_status:
+            with suppress(JobQueueError):
+                reports = await self.status(ids)
+                return {r.id for r in reports if r.state not in (CANCELLING, ENDED)}, True
+        return set(ids), not self.has_status

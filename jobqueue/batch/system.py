@@ -1,0 +1,93 @@
+"""What a cluster needs from whatever runs its jobs."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+
+from jobqueue.jobs import Report
+from jobqueue.options import Options
+
+
+class Verb(str, Enum):
+    """What can be done to submitted jobs."""
+
+    CANCEL = "cancel"
+    HOLD = "hold"
+    RELEASE = "release"
+    SUSPEND = "suspend"
+    RESUME = "resume"
+
+
+class Setback(Enum):
+    """Why a submission gave no id."""
+
+    REFUSED = auto()
+    #: The array was too large, and the next will be smaller.
+    TOO_LARGE = auto()
+    #: The user may not have that many jobs at once.
+    LIMIT = auto()
+    #: The scheduler could not be reached, and nothing was submitted.
+    UNAVAILABLE = auto()
+    #: No answer came, so the job may exist.
+    UNANSWERED = auto()
+    #: The command succeeded and printed no id, so the job may exist.
+    NO_ID = auto()
+
+
+@dataclass(frozen=True)
+class NotSubmitted:
+    setback: Setback
+    #: What the scheduler said.
+    words: str
+
+
+class BatchSystem(ABC):
+    """Runs jobs. Nothing here blocks the event loop, and every call ends in bounded time."""
+
+    #: Whether `status` can be asked.
+    has_status = True
+    #: Whether a job is gone once its script has exited. A machine, for one, is not.
+    ends_with_script = True
+    #: Scales the pauses between status calls; less than 1 where asking costs nobody anything.
+    poll_factor = 1.0
+    #: How long closing may take, where one command's time limit is not enough.
+    close_patience: float | None = None
+
+    @abstractmethod
+    def bulk_size(self, job: Options) -> int:
+        """How many jobs one submission can hold."""
+
+    @abstractmethod
+    async def submit(self, job: Options, numbers: range) -> Mapping[int, str | NotSubmitted]:
+        """Submit one job for each number, and give its id."""
+
+    @abstractmethod
+    async def status(self, ids: Collection[str]) -> Sequence[Report]:
+        """Report on these jobs and on any other with the cluster's tag, or raise JobQueueError."""
+
+    @abstractmethod
+    async def control(self, verb: Verb, ids: Collection[str]) -> Mapping[str, str]:
+        """Act on jobs, and give the scheduler's words for each that it refused.
+
+        Cancelling a job that is already gone succeeds. Raises UnsupportedError for a verb that
+        the system lacks.
+        """
+
+    @abstractmethod
+    def log_paths(self, job: Options, job_id: str, alias: str | None) -> Sequence[Path]:
+        """The files that hold a job's output, errors last."""
+
+    @abstractmethod
+    async def sweep(self, patience: float) -> Collection[str]:
+        """Cancel all that the cluster submitted, knowing only its folder and its tag.
+
+        This is for a cluster whose process is gone. It keeps trying for ``patience`` seconds,
+        and gives the ids that are left.
+        """
+
+    def forget(self, job_id: str) -> None:  # noqa: B027
+        """Drop what is kept about a job that has ended."""

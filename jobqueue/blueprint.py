@@ -1,0 +1,175 @@
+"""All of a cluster that needs nothing running: its options, its script and its batch system."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any, ClassVar, TypeVar, cast
+
+from jobqueue import script
+from jobqueue.access import folder
+from jobqueue.access.record import remove_record
+from jobqueue.batch.dialect import Dialect, OptionsT
+from jobqueue.batch.scheduler import CommandScheduler
+from jobqueue.batch.system import BatchSystem
+from jobqueue.errors import OptionError, UnsupportedError
+from jobqueue.launch import Contact, NodeStarter, worker_command
+from jobqueue.options import DEFAULT_POOL, Options, values
+from jobqueue.options.declare import declarations
+from jobqueue.options.resolve import resolve, resolve_pool
+
+Self = TypeVar("Self", bound="Blueprint[Any]")
+
+
+class Blueprint(Dialect[OptionsT]):
+    """A back end overrides the hooks here, which shape the script, and those of `Dialect`."""
+
+    options_class: ClassVar[type[Options]] = Options
+    #: Its section of the YAML, under ``jobqueue``.
+    config_name: ClassVar[str | None] = None
+    directive_prefix: ClassVar[str] = "#"
+    #: Which of "disk" and "gpus" its directives can ask for.
+    resource_requests: ClassVar[tuple[str, ...]] = ()
+    #: Its scheduler signals only the script's shell, and not the whole job.
+    relays_signals: ClassVar[bool] = False
+    #: Where the Dask scheduler listens unless told otherwise.
+    default_host: ClassVar[str] = "0.0.0.0"
+
+    pool_options: dict[str, OptionsT]
+    contact: Contact
+
+    @classmethod
+    def unstarted(cls: type[Self], **keywords: Any) -> Self:
+        """A cluster that can render scripts and call its hooks, and that starts nothing."""
+        blueprint = cls.__new__(cls)
+        blueprint._configure(keywords)
+        return blueprint
+
+    def _configure(self, keywords: Mapping[str, Any]) -> None:
+        if not self.submit_command and type(self).batch_system is Blueprint.batch_system:
+            raise NotImplementedError(
+                f"{type(self).__name__} is abstract: use a class such as SLURMCluster, or subclass "
+                "it with submit_command, cancel_command, job_header and _job_id_from_submit_output."
+            )
+        self.options = cast(OptionsT, resolve(self.options_class, self.config_name, keywords))
+        self.tag = folder.new_tag()
+        parent = self.options.shared_temp_directory or self.options.log_directory or folder.home()
+        self.folder = parent / self.tag
+        self.contact = Contact(self.options.name or type(self).__name__, "<scheduler address>")
+        self.pool_options = {DEFAULT_POOL: self._supported(self.options)}
+        for name, overrides in self.options.pools.items():
+            self._declare_pool(name, {} if overrides is None else overrides)
+
+    def _declare_pool(self, name: str, overrides: Mapping[str, Any]) -> OptionsT:
+        try:
+            name = values.text(name)
+            values.mapping(overrides)
+        except ValueError as error:
+            raise OptionError(f"Invalid pool {name!r}: {error}.") from None
+        if name in self.pool_options:
+            raise OptionError(f"There is already a pool named {name!r}.")
+        options = self._supported(resolve_pool(self.options, name, overrides))
+        self.pool_options[name] = options
+        return options
+
+    def _pool(self, name: str | None) -> OptionsT:
+        if (name := name or DEFAULT_POOL) not in self.pool_options:
+            raise OptionError(f"There is no pool {name!r}. Pools: {', '.join(self.pool_options)}.")
+        return self.pool_options[name]
+
+    def _supported(self, job: OptionsT) -> OptionsT:
+        lacking = [
+            n for n in ("disk", "gpus") if getattr(job, n) and n not in self.resource_requests
+        ]
+        if job.nodes > 1 and not self.node_starter(job):
+            lacking.append("nodes")
+        if lacking:
+            raise UnsupportedError(
+                f"{type(self).__name__} has no way to ask for {job.quote(lacking[0])}. "
+                "Use job_extra_directives, in your site's own terms."
+            )
+        return job
+
+    # Hooks
+
+    def directives(self, job: OptionsT) -> Iterable[script.Directive]:
+        """The generated lines of the header, before any is skipped or replaced."""
+        return ()
+
+    def node_starter(self, job: OptionsT) -> NodeStarter | None:
+        """How a job of several nodes starts a launcher on each."""
+        return None
+
+    def launcher_path(self, job: OptionsT) -> str:
+        """Where a job finds the launcher, with the credentials beside it."""
+        return str(self.folder / folder.LAUNCHER)
+
+    def batch_system(self) -> BatchSystem:
+        """What runs the jobs. Override this for a back end that has no commands to drive."""
+        return CommandScheduler(self, self.render)
+
+    # The script
+
+    def header_lines(self, job: OptionsT) -> list[str]:
+        """The directives in force, without their prefix."""
+        return script.header_lines(self.directive_prefix, self.directives(job), job)
+
+    def header(self, job: OptionsT) -> str:
+        return "\n".join(f"{self.directive_prefix} {line}" for line in self.header_lines(job))
+
+    @cached_property
+    def job_header(self) -> str:
+        """The script's directives. A subclass may set this to a plain string."""
+        return self.header(self.options)
+
+    def render(self, job: OptionsT, number: str | None) -> str:
+        """The script of the job whose number the shell text ``number`` gives."""
+        generated = job is not self.options and type(self).job_header is Blueprint.job_header
+        header = self.header(job) if generated else self.job_header
+        starter = self.node_starter(job) if job.nodes > 1 else None
+        command = worker_command(job, self.contact, self.launcher_path(job), number, starter)
+        return script.render(header or "", job, command, relay_signals=self.relays_signals)
+
+    def job_script(self, pool: str | None = None) -> str:
+        """The batch script. Submitted by hand, it adds workers that the cluster does not manage."""
+        return self.render(self._pool(pool), None)
+
+    @contextmanager
+    def job_file(self, pool: str | None = None) -> Iterator[str]:
+        """The path of a temporary file that holds `job_script`."""
+        with NamedTemporaryFile("w", encoding="utf-8", suffix=".sh") as file:
+            file.write(self.job_script(pool))
+            file.flush()
+            yield file.name
+
+    def log_folder(self, job: OptionsT) -> Path:
+        return job.log_directory or self.folder
+
+    # Cleaning up from another process
+
+    def twin(self: Self, kind: type[Any] | None = None) -> Self:
+        """A copy with no live object in it, which can be pickled."""
+        private = {n: d for n, d in declarations(self.options_class).items() if d.private}
+        twin: Self = object.__new__(kind or type(self))
+        twin.tag, twin.folder, twin.cancel_command = self.tag, self.folder, self.cancel_command
+        settings = {n: s for n, s in self.options.settings.items() if n not in private}
+        blanks: dict[str, Any] = {n: declared.empty for n, declared in private.items()}
+        twin.options = replace(self.options, settings=settings, **blanks)
+        return twin
+
+    def clean_up(self, patience: float = 3600) -> list[str]:
+        """Cancel the jobs of a cluster whose process is gone, and give the ids that are left."""
+        folder.remove_credentials(self.folder)
+        left = list(asyncio.run(self.batch_system().sweep(patience)))
+        if left:
+            print(f"Could not cancel: {' '.join(left)}", file=sys.stderr)
+        else:
+            folder.retire(self.folder, failed=True)
+            remove_record(self.tag)
+        return left

@@ -1,0 +1,13 @@
+"""What jobqueue raises."""
+
+
+class JobQueueError(Exception):
+    """Something went wrong with a cluster, its jobs or its batch scheduler."""
+
+
+class OptionError(JobQueueError, ValueError):
+    """An option or argument is missing, unknown, or has a value that cannot be used."""
+
+
+class UnsupportedError(OptionError):
+    """The back end lacks a capability that was asked for."""

@@ -1,0 +1,300 @@
+"""The options that every cluster has."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jobqueue.errors import OptionError
+from jobqueue.options import resources as request
+from jobqueue.options import values
+from jobqueue.options.declare import option
+from jobqueue.options.resources import Disk, GPUs
+from jobqueue.options.values import anything, boolean, duration, text, whole
+from jobqueue.options.walltime import CLOCK_TIME, Walltime, walltime_option
+
+DEFAULT_POOL = "default"
+MAX_JOBS = 100_000
+STOCK_WORKER = "distributed.cli.dask_worker"
+_KEYWORD_ONLY: dict[str, Any] = {"key": False, "shared": True}
+
+
+class Setting(NamedTuple):
+    """A value as the user gave it."""
+
+    value: Any
+    #: "keyword", or its path in Dask's configuration.
+    origin: str
+
+
+def _positive_duration(value: Any) -> float:
+    if not (seconds := duration(value)):
+        raise ValueError("expected a time above zero")
+    return seconds
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Options:
+    """What one pool of a cluster was asked to be."""
+
+    pool: str = DEFAULT_POOL
+    #: The options that were set. The others have their defaults.
+    settings: Mapping[str, Setting] = field(default_factory=dict)
+
+    # What a job asks for
+    cores: int = option(whole(1), "Cores for one job, on each of its nodes. Required.")
+    memory: int = option(
+        values.size, "Memory for one job, on each of its nodes, such as '16GB'. Required."
+    )
+    processes: int = option(
+        whole(1),
+        "Worker processes that share those cores. By default one for each GPU, else one for each "
+        "core up to 4, else about the square root of cores.",
+    )
+    threads: int | None = option(whole(1), "Threads in each process. By default, its share.")
+    walltime: Walltime | None = walltime_option(CLOCK_TIME, None)
+    nodes: int = option(whole(1), "Nodes in one job.", 1)
+    gpus: GPUs | None = option(request.gpus, "GPUs on each node: 2, or 'a100:2'.")
+    disk: Disk | None = option(
+        request.disk,
+        "Scratch space on each node: '100GiB', 'local-disk 100 SSD', '/mnt/data 4 GiB', or a list.",
+    )
+    disk_resource: str | None = option(text, "The site's own name for the scratch resource.")
+    resources: Mapping[str, float] = option(
+        request.dask_resources, "Dask resources of each worker: {'licence': 1}.", empty={}
+    )
+
+    # The script
+    job_name: str = option(text, "The batch job's name.", "dask-worker", key="name")
+    shebang: str = option(text, "The script's first line.", "#!/usr/bin/env bash")
+    job_extra_directives: tuple[str, ...] = option(
+        values.directives,
+        "More directives. One that sets what a generated directive sets replaces it.",
+        empty=(),
+        old="job_extra",
+    )
+    job_directives_skip: tuple[str, ...] = option(
+        values.single_lines,
+        "Generated directives to leave out, such as '--mem'.",
+        empty=(),
+        old="header_skip",
+    )
+    job_script_prologue: tuple[str, ...] = option(
+        values.lines, "Shell lines that run before the workers start.", empty=(), old="env_extra"
+    )
+    job_script_epilogue: tuple[str, ...] = option(
+        values.lines, "Shell lines that run after the workers exit.", empty=()
+    )
+    log_directory: Path | None = option(
+        values.local_path, "Where job output goes. By default, the cluster's folder."
+    )
+
+    # The workers
+    python: str | None = option(
+        text, "The interpreter on the compute nodes, as shell text. By default, this one."
+    )
+    container: str | None = option(text, "An Apptainer or Singularity image to run workers in.")
+    container_args: tuple[str, ...] = option(
+        values.words, "More flags for 'apptainer exec'.", empty=()
+    )
+    worker_command: str = option(text, "The module that starts workers.", STOCK_WORKER)
+    worker_extra_args: tuple[str, ...] = option(
+        values.shell_words,
+        "More of the worker's command line, as shell text. These flags win over generated ones.",
+        empty=(),
+        old="extra",
+    )
+    nanny: bool = option(boolean, "Whether a nanny watches and restarts each worker.", True)
+    death_timeout: float | None = option(
+        duration, "Seconds that a worker waits for the Dask scheduler.", 60, nullable=True
+    )
+    local_directory: str | None = option(
+        text, "Where workers spill. Variables such as $TMPDIR expand on the compute node."
+    )
+    interface: str | None = option(
+        text, "The workers' network interface, and the scheduler's if this host has it."
+    )
+
+    # A job's life
+    startup_timeout: float = option(
+        _positive_duration, "How long a job may run with no worker before it is cancelled.", "10m"
+    )
+    drain_timeout: float = option(
+        duration, "How long scaling down waits for a job's tasks and data.", "10m"
+    )
+    drain_margin: float | None = option(
+        duration,
+        "How long before its deadline a job hands over. By default, worked out from its walltime, "
+        "its data and the length of tasks.",
+    )
+    renew_idle: float = option(
+        duration, "Jobs are renewed at their walltime only if a task ran within this time.", "1h"
+    )
+
+    # Talking to the batch scheduler
+    array: bool = option(boolean, "Whether to submit jobs as arrays.", True)
+    command_prefix: tuple[str, ...] = option(
+        values.words,
+        "Goes before every scheduler command, such as 'ssh login1'.",
+        empty=(),
+        shared=True,
+    )
+    command_timeout: float = option(
+        _positive_duration, "How long a scheduler command may take.", "60s", shared=True
+    )
+    bulk_size: int = option(whole(1), "The most jobs in one command.", 1000, shared=True)
+    bulk_delay: float = option(
+        duration, "How long a request waits for others to join its command.", 0, shared=True
+    )
+    bulk_concurrency: int = option(
+        whole(1, 64), "The most commands of one kind that run at once.", 4, shared=True
+    )
+
+    # The cluster
+    n_workers: int = option(whole(0, 10**9), "Workers to start at once.", 0, **_KEYWORD_ONLY)
+    name: str | None = option(
+        text, "The cluster's name. By default, that of its class.", **_KEYWORD_ONLY
+    )
+    config_name: str | None = option(
+        text, "A section of the YAML to read before the scheduler's own.", **_KEYWORD_ONLY
+    )
+    pools: Mapping[str, Any] = option(
+        values.mapping,
+        "More kinds of job: each name with the options in which it differs.",
+        empty={},
+        shared=True,
+    )
+    shared_temp_directory: Path | None = option(
+        values.local_path,
+        "Where the cluster makes its private folder, which the compute nodes must see. By "
+        "default log_directory, else ~/.jobqueue.",
+        shared=True,
+    )
+    security: Any = option(
+        anything,
+        "A distributed.Security to use in place of the cluster's own TLS credentials. False "
+        "turns TLS off, and so lets any user of the network run code as you.",
+        shared=True,
+        private=True,
+    )
+    protocol: str | None = option(
+        text, "The protocol of scheduler and workers. 'tcp://' turns TLS off.", shared=True
+    )
+    scheduler_options: Mapping[str, Any] = option(
+        values.keywords,
+        "Arguments of the Dask scheduler, such as host, port, interface, contact_address and "
+        "dashboard_address.",
+        empty={},
+        shared=True,
+        private=True,
+    )
+    scheduler_cls: Any = option(
+        anything, "A subclass of distributed.Scheduler.", private=True, **_KEYWORD_ONLY
+    )
+    silence_logs: Any = option(
+        anything, "The level below which Dask's own logs are hidden.", "error", **_KEYWORD_ONLY
+    )
+    asynchronous: bool = option(
+        boolean, "Whether the cluster is used with await.", False, private=True, **_KEYWORD_ONLY
+    )
+    loop: Any = option(anything, "A running event loop to use.", private=True, **_KEYWORD_ONLY)
+
+    def __post_init__(self) -> None:
+        """Check options against each other. A subclass extends this with its own checks."""
+        self._share_cores()
+        if self.memory is None:
+            raise OptionError("memory is required: the memory for one job, as in memory='16GB'.")
+        if not self.nanny and self.processes > 1 and self.worker_command == STOCK_WORKER:
+            raise OptionError(f"nanny=False needs processes=1, not {self.processes}.")
+        if self.disk and self.disk.mounts and not self.container:
+            raise OptionError(
+                f"{self.quote('disk')} has a mount point, which needs container= to mount it in."
+            )
+
+    def _share_cores(self) -> None:
+        cores: int | None = self.cores
+        processes: int | None = self.processes
+        threads = self.threads
+        # Two keywords that fix the cores outrank a cores in YAML.
+        outranked = self.is_keyword("threads") and self.is_keyword("processes")
+        if threads and (cores is None or (outranked and not self.is_keyword("cores"))):
+            cores = threads * (processes or (self.gpus.count if self.gpus else 1))
+        if cores is None:
+            raise OptionError("cores is required: the cores for one job, as in cores=8.")
+        if processes is None:
+            processes = self._default_processes(cores)
+        elif processes * (threads or 1) > cores:
+            asked = " with ".join(
+                self.quote(n) for n in ("processes", "threads") if getattr(self, n)
+            )
+            raise OptionError(f"{asked} needs more than {self.quote('cores')}.")
+        if threads and threads > cores:
+            raise OptionError(f"{self.quote('threads')} is more than {self.quote('cores')}.")
+        object.__setattr__(self, "cores", cores)
+        object.__setattr__(self, "processes", processes)
+
+    def _default_processes(self, cores: int) -> int:
+        if self.gpus:
+            return min(self.gpus.count, cores)
+        if not self.nanny:
+            return 1
+        if self.threads:
+            return math.ceil(cores / self.threads)
+        if cores <= 4:
+            return cores
+        return next(n for n in range(math.isqrt(cores - 1) + 1, cores + 1) if cores % n == 0)
+
+    def is_keyword(self, name: str) -> bool:
+        return name in self.settings and self.settings[name].origin == "keyword"
+
+    def quote(self, name: str) -> str:
+        """An option as the user gave it, for a message."""
+        value, origin = self.settings.get(name, (getattr(self, name), "keyword"))
+        return f"{name}={value!r}" + ("" if origin == "keyword" else f" (from {origin})")
+
+    def worker_flag(self, flag: str) -> str | None:
+        """The value of a flag in ``worker_extra_args``: empty if it has none, None if absent."""
+        words = shlex.split(" ".join(self.worker_extra_args))
+        for word, following in reversed(list(zip(words, [*words[1:], ""], strict=False))):
+            if word == flag or word.startswith(f"{flag}="):
+                return following if word == flag else word.partition("=")[2]
+        return None
+
+    @cached_property
+    def worker_threads(self) -> tuple[int, ...]:
+        """The threads of each worker on a node."""
+        typed_workers = self.worker_flag("--nworkers") or ""
+        typed_threads = self.worker_flag("--nthreads") or ""
+        count = int(typed_workers) if typed_workers.isdecimal() else 0
+        count = count or self.processes
+        if typed_threads.isdecimal() and int(typed_threads):
+            return (int(typed_threads),) * count
+        each, spare = divmod(min(self.cores, count * (self.threads or self.cores)), count)
+        return tuple(max(1, each + (rank < spare)) for rank in range(count))
+
+    @property
+    def workers_per_job(self) -> int:
+        return len(self.worker_threads) * self.nodes
+
+    @cached_property
+    def worker_resources(self) -> Mapping[str, float]:
+        """The Dask resources of each worker."""
+        share = {"GPU": self.gpus.count / len(self.worker_threads)} if self.gpus else {}
+        try:
+            typed = request.dask_resources(self.worker_flag("--resources") or "")
+        except ValueError:  # shell text, which only the compute node can read
+            typed = {}
+        return {**share, **self.resources, **typed}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class QueueOptions(Options):
+    """The options of a scheduler that has queues and time limits."""
+
+    queue: str | None = option(text, "The queue, or partition, to submit to.")
+    walltime: Walltime | None = walltime_option(CLOCK_TIME)

@@ -1,0 +1,76 @@
+"""Declare an option, and derive signatures and documentation from the declarations."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Declaration:
+    #: Turns what the user typed into the value, or raises ValueError.
+    parse: Callable[[Any], Any]
+    doc: str
+    #: As a user would type it.
+    default: Any = None
+    #: The value when nothing is set and there is no default.
+    empty: Any = None
+    #: The name that dask-jobqueue has deprecated for it.
+    old: str | None = None
+    #: Its YAML key, where that is not its name; False if it is a keyword only.
+    key: str | bool = True
+    #: A YAML ``null`` switches it off, and does not fall back to the default.
+    nullable: bool = False
+    #: It belongs to the whole cluster, so a pool cannot change it.
+    shared: bool = False
+    #: It may hold a live object or a secret, so it is never stored.
+    private: bool = False
+    #: A further check of a value from YAML.
+    check_yaml: Callable[[Any], None] | None = None
+
+
+def option(parse: Callable[[Any], Any], doc: str, default: Any = None, **traits: Any) -> Any:
+    """A field of an options class. ``traits`` are the other fields of `Declaration`."""
+    declaration = Declaration(parse, doc, default, **traits)
+    value = declaration.empty if default is None else parse(default)
+    return dataclasses.field(default_factory=lambda: value, metadata={"option": declaration})
+
+
+def declarations(options_class: type) -> dict[str, Declaration]:
+    fields = dataclasses.fields(options_class)
+    return {field.name: field.metadata["option"] for field in fields if field.metadata}
+
+
+def yaml_key(name: str, declaration: Declaration) -> str | None:
+    if declaration.key is True:
+        return name.replace("_", "-")
+    return declaration.key or None
+
+
+def signature(options_class: type) -> inspect.Signature:
+    """The signature of a cluster's constructor. Only ``n_workers`` may be positional."""
+    Parameter = inspect.Parameter
+    keywords = [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=declaration.default)
+        for name, declaration in declarations(options_class).items()
+        if name != "n_workers"
+    ]
+    positional = [
+        Parameter("self", Parameter.POSITIONAL_OR_KEYWORD),
+        Parameter("n_workers", Parameter.POSITIONAL_OR_KEYWORD, default=0),
+    ]
+    return inspect.Signature(positional + keywords)
+
+
+def parameters_doc(options_class: type) -> str:
+    """The body of a numpydoc Parameters section."""
+    entries = []
+    for name, declaration in declarations(options_class).items():
+        default = "optional" if declaration.default is None else f"default {declaration.default!r}"
+        lines = textwrap.wrap(declaration.doc, 84, break_on_hyphens=False)
+        entries.append("\n    ".join([f"{name} : {default}", *lines]))
+    return "\n".join(entries)

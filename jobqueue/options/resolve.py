@@ -1,0 +1,159 @@
+"""Resolve keywords and Dask's configuration into an options object."""
+
+from __future__ import annotations
+
+import difflib
+import logging
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import dask.config
+
+from jobqueue.errors import OptionError
+from jobqueue.options.common import Options, Setting
+from jobqueue.options.declare import Declaration, declarations, yaml_key
+
+logger = logging.getLogger("jobqueue")
+
+O = TypeVar("O", bound=Options)  # noqa: E741
+Layer = dict[str, Setting]
+
+_SCHEDULER_KEYWORDS = {
+    "host": "host",
+    "ip": "host",
+    "port": "port",
+    "scheduler_port": "port",
+    "contact_address": "contact_address",
+    "dashboard_address": "dashboard_address",
+    "dashboard": "dashboard",
+}
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 200
+
+
+def resolve(options_class: type[O], section: str | None, keywords: Mapping[str, Any]) -> O:
+    """Take each option from its keyword, else the YAML's sections, else the flat YAML keys."""
+    declared = declarations(options_class)
+    layers = [_keyword_layer(declared, keywords)]
+    for path, content in _sections(keywords.get("config_name"), section):
+        layers.append(_yaml_layer(declared, path, content))
+    return _build(options_class, layers)
+
+
+def resolve_pool(base: O, pool: str, overrides: Mapping[str, Any]) -> O:
+    """The options of a further pool, which inherits what it does not set."""
+    declared = declarations(type(base))
+    origin = base.settings["pools"].origin if overrides is base.pools.get(pool) else "keyword"
+    if origin == "keyword":
+        layer = _keyword_layer(declared, {k.replace("-", "_"): v for k, v in overrides.items()})
+    else:
+        layer = _yaml_layer(declared, f"{origin}.{pool}", overrides)
+    if shared := [name for name in layer if declared[name].shared]:
+        raise OptionError(f"Pool {pool!r} cannot set {shared[0]}, which is for the whole cluster.")
+    inherited = dict(base.settings)
+    if layer.keys() & {"cores", "gpus"}:  # the inherited split was made for another shape
+        inherited = {k: v for k, v in inherited.items() if k not in ("processes", "threads")}
+        inherited.setdefault("cores", Setting(base.cores, "keyword"))
+    return _build(type(base), [layer, inherited], pool=pool)
+
+
+def _build(options_class: type[O], layers: Sequence[Layer], **fixed: Any) -> O:
+    settings, parsed = {}, {}
+    for name, declaration in declarations(options_class).items():
+        setting = next((layer[name] for layer in layers if name in layer), None)
+        if setting is None:
+            continue
+        settings[name] = setting
+        if not _blank(setting.value):
+            parsed[name] = _parse(name, declaration, setting)
+        elif declaration.nullable:
+            parsed[name] = None
+    return options_class(settings=settings, **fixed, **parsed)
+
+
+def _parse(name: str, declaration: Declaration, setting: Setting) -> Any:
+    try:
+        if declaration.check_yaml and setting.origin != "keyword":
+            declaration.check_yaml(setting.value)
+        return declaration.parse(setting.value)
+    except ValueError as error:
+        shown = name if declaration.private else f"{name}={_brief.repr(setting.value)}"
+        origin = "" if setting.origin == "keyword" else f" (from {setting.origin})"
+        raise OptionError(f"Invalid {shown}{origin}: {error}.") from None
+
+
+def _blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def _add(layer: Layer, name: str, setting: Setting, is_old: bool) -> None:
+    """Of an old and a new name side by side, the new one wins unless it is empty."""
+    new, old = (layer.get(name), setting) if is_old else (setting, layer.get(name))
+    empty = new is None or (isinstance(new.value, list | tuple | dict | str) and not new.value)
+    layer[name] = old if old and empty else new or setting
+
+
+def _keyword_layer(declared: Mapping[str, Declaration], keywords: Mapping[str, Any]) -> Layer:
+    old_names = {d.old: name for name, d in declared.items() if d.old}
+    layer: Layer = {}
+    for keyword, value in keywords.items():
+        name = keyword if keyword in declared else old_names.get(keyword)
+        if name and value is not None:
+            _add(layer, name, Setting(value, "keyword"), is_old=name != keyword)
+        elif not name and (value is not None or keyword not in {*_SCHEDULER_KEYWORDS, "job_cls"}):
+            raise OptionError(_unknown_keyword(keyword, value, declared))
+    return layer
+
+
+def _unknown_keyword(keyword: str, value: Any, names: Iterable[str]) -> str:
+    if keyword == "job_cls":
+        return "job_cls is not supported: subclass the cluster, and override its hooks there."
+    if keyword in _SCHEDULER_KEYWORDS:
+        form = {_SCHEDULER_KEYWORDS[keyword]: value}
+        return f"{keyword} belongs to the Dask scheduler: pass scheduler_options={form!r}."
+    near = difflib.get_close_matches(keyword, list(names), n=1)
+    return f"{keyword} is not an option." + (f" Did you mean {near[0]}?" if near else "")
+
+
+def _sections(named: Any, own: str | None) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    root = _section("jobqueue", dask.config.config.get("jobqueue"))
+    # dask-jobqueue, if imported, fills the same sections with defaults that nobody chose.
+    foreign = dask.config.merge(*({"x": d.get("jobqueue", {})} for d in dask.config.defaults))
+    for name in dict.fromkeys(str(name) for name in (named, own) if name):
+        key = dask.config.canonical_name(name, dict(root))
+        if key not in root and name != own:
+            known = ", ".join(k for k, v in root.items() if isinstance(v, Mapping)) or "none"
+            raise OptionError(f"config_name={name!r} is not a section of jobqueue. Found: {known}.")
+        unchosen = foreign.get("x", {}).get(key, {})
+        content = _section(f"jobqueue.{name}", root.get(key)).items()
+        yield f"jobqueue.{name}", {k: v for k, v in content if (k, v) not in unchosen.items()}
+    yield "jobqueue", root
+
+
+def _section(path: str, content: Any) -> Mapping[str, Any]:
+    if content is not None and not isinstance(content, Mapping):
+        raise OptionError(f"{path} must be a mapping of options, not {_brief.repr(content)}.")
+    return content or {}
+
+
+def _yaml_layer(
+    declared: Mapping[str, Declaration], path: str, content: Mapping[str, Any]
+) -> Layer:
+    old_keys = {d.old.replace("_", "-"): name for name, d in declared.items() if d.old}
+    old_keys["job-name"] = "job_name"
+    keys = {key: name for name, d in declared.items() if (key := yaml_key(name, d))}
+    layer: Layer = {}
+    for typed, value in content.items():
+        key = str(typed).strip().replace("_", "-")
+        name = keys.get(key) or old_keys.get(key)
+        if name and (not _blank(value) or declared[name].nullable):
+            _add(layer, name, Setting(value, f"{path}.{typed}"), is_old=key not in keys)
+        elif (
+            not name and not _blank(value) and not (path == "jobqueue" and isinstance(value, dict))
+        ):
+            for near in difflib.get_close_matches(key.lower(), keys, n=1, cutoff=0.8):
+                logger.warning(
+                    "%s.%s is not an option and is ignored. Did you mean %s?", path, typed, near
+                )
+    return layer

@@ -1,0 +1,1 @@
+"""Keep the jobs that exist in step with those that are wanted."""

@@ -1,0 +1,84 @@
+"""Dask's adaptive interface, thinking in whole jobs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import dask.config
+from dask.utils import parse_timedelta
+from distributed import Adaptive
+
+from jobqueue.errors import OptionError
+from jobqueue.scaling.demand import Follower, Limits, jobs_wanted
+from jobqueue.scaling.pool import Pool
+from jobqueue.scaling.reconciler import Reconciler
+from jobqueue.scaling.sizes import LIMIT_NAMES
+
+SETTINGS = ("interval", "wait_count", "target_duration", "worker_key")
+
+
+class JobAdaptive(Adaptive):
+    """Sets one pool's goal from the load. ``minimum`` and ``maximum`` count workers."""
+
+    _reconciler: Reconciler
+    _pool: Pool
+    _follower: Follower
+    _is_home = False
+    #: The arguments of ``adapt`` that made it.
+    arguments: Mapping[str, Any]
+    limits: Limits
+
+    async def target(self) -> int:
+        pools, workforce = self._reconciler.table.pools.values(), self._reconciler.workforce
+        jobs, self._is_home = jobs_wanted(self._pool, pools, workforce, self.target_duration)
+        return jobs * self._pool.options.workers_per_job
+
+    async def adapt(self) -> None:
+        pool, table = self._pool, self._reconciler.table
+        wanted = math.ceil(await self.target() / pool.options.workers_per_job)
+        if self.state == "stopped":
+            return
+        goal = self._follower.goal(pool, wanted, self._is_home, table.clock())
+        if goal.jobs != pool.goal.jobs:
+            status = "up" if goal.jobs > pool.goal.jobs else "down"
+            workers = goal.jobs * pool.options.workers_per_job
+            self.log.append((table.clock(), {"status": status, "n": workers}))
+        if goal != pool.goal:
+            pool.goal = goal
+            table.changed()
+
+
+def make_adaptive(
+    kind: type,
+    cluster: Any,
+    reconciler: Reconciler,
+    pool: Pool,
+    limits: Limits,
+    arguments: Mapping[str, Any],
+) -> JobAdaptive:
+    """``kind`` may be the user's subclass of ``Adaptive``, whose ``target`` is then followed."""
+    settings = {name: value for name, value in arguments.items() if name not in LIMIT_NAMES}
+    if not (isinstance(kind, type) and issubclass(kind, Adaptive)):
+        raise OptionError(f"Adaptive must be a subclass of distributed.Adaptive, not {kind!r}.")
+    if kind is Adaptive:
+        kind = JobAdaptive
+        if unknown := settings.keys() - SETTINGS:
+            raise OptionError(f"{min(unknown)} is not an option of adapt().")
+    elif not issubclass(kind, JobAdaptive):
+        kind = type(kind.__name__, (kind, JobAdaptive), {})
+    for name in ("interval", "target_duration"):
+        configured = dask.config.get(f"distributed.adaptive.{name.replace('_', '-')}")
+        try:
+            parse_timedelta(settings.get(name) or configured)
+        except (KeyError, ValueError, TypeError):
+            raise OptionError(f"Invalid {name}={settings.get(name)!r}: expected a time.") from None
+    workers = pool.options.workers_per_job
+    adaptive: JobAdaptive = kind(
+        cluster, minimum=limits.minimum * workers, maximum=limits.maximum * workers, **settings
+    )
+    adaptive._reconciler, adaptive._pool, adaptive.arguments = reconciler, pool, arguments
+    adaptive.limits = limits
+    adaptive._follower = Follower(limits, calm=adaptive.wait_count * (adaptive.interval or 0))
+    return adaptive

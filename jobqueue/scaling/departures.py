@@ -1,0 +1,167 @@
+"""How jobs leave: drained of tasks and data, told to exit, or cancelled."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+from toolz import partition_all
+
+from jobqueue.batch.system import Verb
+from jobqueue.errors import UnsupportedError
+from jobqueue.jobs import CANCELLING, DRAINING, ENDED, RUNNING, SUSPENDED, Ending, Job
+from jobqueue.scaling.deadlines import last_moment, last_safe_start
+from jobqueue.scaling.failures import indented
+from jobqueue.scaling.planner import Cause
+from jobqueue.scaling.table import Table
+from jobqueue.scaling.workforce import Holdings, Workforce
+
+EXIT_PATIENCE = 15.0  # for a job that was told to exit
+HURRY_PATIENCE = 25.0  # for data to move; Slurm's SIGKILL comes after 30 s
+CANCEL_RETRY = 5.0
+_REASONS = {
+    Cause.REQUEST: "scaled down",
+    Cause.SURPLUS: "idle",
+    Cause.WALLTIME: "near its walltime",
+    Cause.HURRY: "leaving at once",
+}
+
+
+class Departures:
+    def __init__(self, table: Table, workforce: Workforce) -> None:
+        self.workforce = workforce
+        self._table = table
+        self._draining: dict[int, tuple[Cause, float]] = {}
+        self._lost_work: list[tuple[Job, Holdings]] = []
+        #: The scheduler's words for each job whose latest cancel failed.
+        self.refusals: dict[str, str] = {}
+
+    def drain(self, jobs: Sequence[Job], cause: Cause) -> None:
+        """Start to drain jobs, or change the cause of those that are draining."""
+        for job in jobs:
+            if job.state in (CANCELLING, ENDED):
+                continue
+            if job.number not in self._draining:
+                self._table.spawn(self._drain(job, resume=job.state is SUSPENDED))
+            self._draining[job.number] = cause, self._table.clock()
+            job.move(DRAINING, job.reason if job.lost else _REASONS[cause])
+
+    async def _drain(self, job: Job, resume: bool) -> None:
+        if resume:
+            with suppress(UnsupportedError):
+                await self._table.batch.control(Verb.RESUME, [job.id])
+        pause = 0.005
+        try:
+            while job.state is DRAINING and not self._drain_step(job):
+                await asyncio.sleep(pause)
+                pause = min(pause * 1.5, 0.2)
+        finally:
+            del self._draining[job.number]
+            self._table.changed()
+
+    def _drain_step(self, job: Job) -> bool:
+        """True once the job has left, or is to stay."""
+        cause, since = self._draining[job.number]
+        options, now = self._table.options(job), self._table.clock()
+        patience = {Cause.HURRY: HURRY_PATIENCE, Cause.WALLTIME: math.inf}
+        limit = min(last_moment(job, options), since + patience.get(cause, options.drain_timeout))
+        if cause is not Cause.HURRY and now < limit:
+            load = self.workforce.load(job)
+            if load.pinned and cause is Cause.SURPLUS:
+                return self._stay(job)
+            # A shuffle or an actor needs this worker to go on taking tasks.
+            if load.pinned and now < last_safe_start(job, options, load.nbytes, 0):
+                return False
+        held = self.workforce.hand_over(job, drop_tasks=cause is Cause.HURRY)
+        if held and cause is Cause.SURPLUS and (held.stranded or now >= limit):
+            return self._stay(job)
+        if held and now < limit and not (held.stranded and cause is Cause.HURRY):
+            return False
+        if held and not (cause is Cause.WALLTIME and held.stranded):  # which was announced
+            self._lost_work.append((job, held))
+        at_deadline = now >= last_moment(job, options)
+        if job.lost:
+            self.workforce.dismiss(job, at_deadline=at_deadline)
+        else:
+            self.dismiss(job, at_deadline=at_deadline)
+        return True
+
+    def _stay(self, job: Job) -> bool:
+        job.move(RUNNING)
+        self.workforce.set_paused(job, False)
+        return True
+
+    def report_lost_work(self) -> None:
+        """One warning for all the jobs that have just left with work in hand."""
+        if self._lost_work and not any(c is Cause.HURRY for c, _ in self._draining.values()):
+            jobs, held = zip(*self._lost_work, strict=True)
+            message = f"{named(jobs)} had to leave with work in hand: {Holdings.total(held)}."
+            self._table.say(logging.WARNING, message)
+            self._lost_work.clear()
+
+    def dismiss(self, job: Job, *, at_deadline: bool = False) -> None:
+        """Tell a job to exit by itself, so that it ends as completed."""
+        options = self._table.options(job)
+        self.workforce.dismiss(job, at_deadline=at_deadline)
+        job.move(CANCELLING, "told to exit")
+        patience = options.drain_timeout if options.job_script_epilogue else 0
+        job.due = self._table.clock() + max(patience, EXIT_PATIENCE)
+
+    def remove(self, jobs: Sequence[Job], reason: str) -> None:
+        """End jobs without draining them, each in the gentlest way that is open."""
+        to_cancel = []
+        for job in jobs:
+            if job.launchers and job.state is not SUSPENDED and self._table.batch.ends_with_script:
+                self.dismiss(job)
+            else:
+                to_cancel.append(job)
+        self.cancel(to_cancel, reason)
+
+    def cancel(self, jobs: Sequence[Job], reason: str, ending: Ending = Ending.CANCELLED) -> None:
+        for job in jobs:
+            if job.launchers or job.workers:
+                self.workforce.dismiss(job)
+            job.move(CANCELLING, reason)
+            job.ending = job.ending or ending
+            job.due = None if job.id else self._table.clock() + 1  # wait for its id
+        if with_ids := [job for job in jobs if job.id]:
+            self._table.spawn(self._cancel(with_ids))
+
+    async def _cancel(self, jobs: Sequence[Job]) -> None:
+        table = self._table
+        refused = await table.batch.control(Verb.CANCEL, [job.id for job in jobs])
+        for chunk in partition_all(2000, jobs):
+            for job in chunk:
+                # With no status to ask, a job that has exited cannot be told from a refusal.
+                if job.id in refused and (table.batch.has_status or job.exit_code is None):
+                    waited = CANCEL_RETRY if job.id not in self.refusals else 6 * CANCEL_RETRY
+                    job.due = table.clock() + waited
+                    self.refusals[job.id] = refused[job.id]
+                else:
+                    self.refusals.pop(job.id, None)
+                    table.end(job, job.ending or Ending.CANCELLED, job.reason)
+            await asyncio.sleep(0)
+        if failed := [job for job in jobs if job.state is not ENDED and not table.closing]:
+            words = indented(refused[failed[0].id])
+            message = f"{named(failed)} could not be cancelled, and will be tried again:\n{words}"
+            table.say(logging.WARNING, message, once="cancel")
+        elif not self.refusals:
+            table.unsay("cancel")
+        table.changed()
+
+    def start_over(self, job: Job) -> None:
+        """Forget the last run of a job that its scheduler has requeued."""
+        self.workforce.dismiss(job)
+        self._table.core_seconds += self._table.spent(job)
+        job.submitted_at = self._table.clock()
+        job.started_at = job.connected_at = job.deadline = job.due = job.exit_code = None
+        job.lost = job.signalled = job.expiring = job.ready = False
+
+
+def named(jobs: Sequence[Job], most: int = 10) -> str:
+    ids = ", ".join(job.id or f"number {job.number}" for job in jobs[:most])
+    more = f" and {len(jobs) - most} more" if len(jobs) > most else ""
+    return f"Job{'s' * (len(jobs) > 1)} {ids}{more}"

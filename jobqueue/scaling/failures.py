@@ -1,0 +1,137 @@
+"""Explain why jobs fail, and stop submitting when more would fail too."""
+
+from __future__ import annotations
+
+import logging
+import textwrap
+from collections import deque
+from pathlib import Path
+
+from jobqueue.errors import JobQueueError
+from jobqueue.jobs import Ending, Job
+from jobqueue.scaling.pool import Pool
+from jobqueue.scaling.table import Table
+from jobqueue.snapshot import Failure
+
+FAILURES_BEFORE_HALT = 3
+CANCELS_BEFORE_HALT = 3
+CANCEL_MEMORY = 600.0
+_AT_ONCE = 5.0  # seconds
+_LOG_LINES = 15
+
+
+def may_submit(pool: Pool) -> bool:
+    return not (pool.overruled or pool.dormant or pool.failures >= FAILURES_BEFORE_HALT)
+
+
+def indented(words: str) -> str:
+    return textwrap.indent(words.strip()[-4000:], "    ")
+
+
+class Failures:
+    def __init__(self, table: Table, folder: Path) -> None:
+        self._table = table
+        self._folder = folder
+        self._cancels: deque[tuple[float, Job]] = deque(maxlen=CANCELS_BEFORE_HALT)
+
+    def count(self, pool: Pool, explanation: str) -> None:
+        """A submission, or a job that never had a worker, has failed."""
+        table = self._table
+        where = f" in pool {pool.name!r}" if len(table.pools) > 1 else ""
+        pool.failures += 1
+        if pool.failures == 1:
+            table.say(logging.ERROR, explanation)
+        if pool.failures == FAILURES_BEFORE_HALT:
+            halted = (
+                f"{pool.failures} attempts in a row to start a job failed{where}, so no more are "
+                "being submitted until the next scale() or adapt()."
+            )
+            table.say(logging.WARNING, halted)
+            explanation = f"{halted}\n{explanation}"
+        if pool.failures <= FAILURES_BEFORE_HALT:
+            pool.error = JobQueueError(explanation)
+            pool.retry_at = table.clock() + pool.failures
+        table.changed()
+
+    def job_failed(self, job: Job, what_happened: str) -> None:
+        """Report a job that is ending unasked, with the end of its log."""
+        table, pool = self._table, self._table.pools[job.pool]
+        # Reading the logs of a whole failed array would stall the event loop.
+        if job.connected_at is None and pool.failures >= FAILURES_BEFORE_HALT:
+            return
+        explanation = f"Job {job.id or job.number} {what_happened}.{self._evidence(job)}"
+        table.failed.append(Failure(job.id, table.clock(), explanation))
+        if job.connected_at is None:
+            self.count(pool, explanation)
+        else:
+            table.say(logging.WARNING, explanation)
+
+    def _evidence(self, job: Job) -> str:
+        self._table.locate_logs(job)
+        if tail := job.log(_LOG_LINES).strip():
+            return f" The end of its log ({job.log_paths[-1]}):\n{indented(tail)}"
+        if job.connected_at is not None or not job.log_paths:
+            return ""
+        if any(path.exists() for path in job.log_paths):
+            return f" Its log ({job.log_paths[-1]}) is empty."
+        return (
+            f" It left no log at {job.log_paths[-1]}. If the compute nodes cannot see that place "
+            f"or the cluster's folder {self._folder}, set shared_temp_directory and any "
+            "log_directory to somewhere that they can."
+        )
+
+    def job_ended(self, job: Job, idle: bool) -> None:
+        """Account for a job that has ended unasked. ``idle``: no task has run for a long time."""
+        table, pool = self._table, self._table.pools[job.pool]
+        never_worked = job.connected_at is None
+        if job.ending is Ending.CANCELLED or (job.ending is Ending.UNKNOWN and job.signalled):
+            self._cancelled_from_outside(job)
+        elif job.ending is Ending.INTERRUPTED and job.started_at is not None and never_worked:
+            table.say(logging.WARNING, f"Job {job.id} was interrupted ({job.reason}).")
+        elif never_worked or job.ending not in (Ending.COMPLETED, Ending.TIMEOUT):
+            self.job_failed(job, self._fate(job))
+        elif idle:
+            pool.dormant = True
+        if (
+            idle
+            and table.clock() - pool.requested_at > pool.options.renew_idle
+            and not never_worked
+        ):
+            pool.dormant = True
+
+    def _fate(self, job: Job) -> str:
+        fate = "ended" if job.exit_code is None else f"exited with status {job.exit_code}"
+        if job.ending is Ending.OUT_OF_MEMORY:
+            fate = "was killed for using too much memory"
+        fate += f" on {job.host}" if job.host else ""
+        fate += " before a worker connected" if job.connected_at is None else ""
+        fate += f" ({job.reason})" if job.reason else ""
+        if job.ending is Ending.OUT_OF_MEMORY:
+            settings = self._table.options(job).settings
+            name = next((n for n in ("job_mem", "mem") if n in settings), "memory")
+            fate += f". Raise {name}, which is now {settings[name].value!r}" * (name in settings)
+        return fate
+
+    def _cancelled_from_outside(self, job: Job) -> None:
+        table, now = self._table, self._table.clock()
+        if table.pools[job.pool].overruled:
+            return
+        self._cancels.append((now, job))
+        recent = [at for at, _ in self._cancels if now - at < CANCEL_MEMORY]
+        together = sum(now - at < _AT_ONCE for at in recent)
+        all_at_once = together > 1 and all(other.lost for other in table.by_number.values())
+        if not all_at_once and len(recent) < CANCELS_BEFORE_HALT:
+            table.say(logging.WARNING, f"Job {job.id} was cancelled from outside the cluster.")
+            return
+        message = (
+            f"Several jobs were cancelled from outside ({', '.join(j.id for _, j in self._cancels)}"
+            "), so no more are being submitted until the next scale() or adapt()."
+        )
+        table.say(logging.WARNING, message)
+        self._cancels.clear()
+        for pool in table.pools.values():
+            pool.overruled, pool.shortfall, pool.error = True, 0, JobQueueError(message)
+
+    def forgive(self) -> None:
+        """The user has scaled again, and so knows of the cancels so far."""
+        self._cancels.clear()

@@ -1,0 +1,90 @@
+"""Move data off workers that are leaving.
+
+Dask's ``retire_workers`` would send it to any worker, even one that is about to leave too, and
+holds one lock for the whole cluster while it waits.
+"""
+
+from __future__ import annotations
+
+import heapq
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from distributed import Scheduler
+from distributed.core import Status
+from distributed.scheduler import TaskState, WorkerState
+
+from jobqueue.jobs import CANCELLING, DRAINING, ENDED, Job
+from jobqueue.scaling.workforce import Holdings
+
+ASK_AGAIN = 5.0  # seconds
+
+
+class Migration:
+    def __init__(self, scheduler: Scheduler, job_of: Callable[[WorkerState], Job | None]) -> None:
+        self._scheduler = scheduler
+        self._job_of = job_of
+        self._asked: dict[Any, tuple[WorkerState, float]] = {}
+        self._asked_at = 0.0
+
+    def _stays(self, worker: WorkerState) -> bool:
+        job = self._job_of(worker)
+        return job is None or job.state not in (DRAINING, CANCELLING, ENDED)
+
+    def _only_here(self, workers: Sequence[WorkerState]) -> set[TaskState]:
+        own = set(workers)
+        return {
+            task
+            for worker in workers
+            for task in worker.has_what
+            if not any(other not in own and self._stays(other) for other in task.who_has or ())
+        }
+
+    def _summary(self, workers: Sequence[WorkerState], data: set[TaskState]) -> Holdings:
+        irreplaceable = sum(task.actor or not task.run_spec for task in data)
+        tasks = sum(len(worker.processing) for worker in workers)
+        return Holdings(tasks, len(data) - irreplaceable, irreplaceable)
+
+    def holdings(self, workers: Sequence[WorkerState]) -> Holdings:
+        return self._summary(workers, self._only_here(workers))
+
+    def move(self, workers: Sequence[WorkerState]) -> Holdings:
+        """Have others fetch what only these workers hold, and tell what they still hold."""
+        data = self._only_here(workers)
+        movable = [task for task in data if not task.actor]
+        recipients = self._recipients() if movable else []
+        if recipients:
+            self._request(movable, recipients)
+        return self._summary(workers, data)._replace(stranded=bool(data) and not recipients)
+
+    def _recipients(self) -> list[WorkerState]:
+        staying = [
+            worker
+            for worker in self._scheduler.workers.values()
+            if worker.status in (Status.running, Status.paused) and self._stays(worker)
+        ]
+        lasting = [w for w in staying if not getattr(self._job_of(w), "expiring", False)]
+        return [w for w in lasting or staying if w.status is Status.running] or staying
+
+    def _request(self, tasks: Sequence[TaskState], recipients: Sequence[WorkerState]) -> None:
+        now, available = time.monotonic(), set(recipients)
+        if now - self._asked_at > 2 * ASK_AGAIN:
+            self._asked.clear()
+        self._asked_at = now
+        by_fullness = [(worker.nbytes, rank) for rank, worker in enumerate(recipients)]
+        heapq.heapify(by_fullness)
+        requests = defaultdict(list)
+        for task in tasks:
+            recipient, asked_at = self._asked.get(task.key, (None, 0.0))
+            if recipient is None or recipient not in available:
+                nbytes, rank = by_fullness[0]
+                heapq.heapreplace(by_fullness, (nbytes + task.get_nbytes(), rank))
+                recipient = recipients[rank]
+            elif now - asked_at < ASK_AGAIN:
+                continue
+            self._asked[task.key] = recipient, now
+            requests[recipient.address].append(task.key)
+        for address, keys in requests.items():
+            self._scheduler.request_acquire_replicas(address, keys, stimulus_id="jobqueue-move")

@@ -1,0 +1,97 @@
+"""End every job of a cluster, in bounded time."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from jobqueue.batch.system import Verb
+from jobqueue.errors import JobQueueError
+from jobqueue.jobs import CANCELLING, ENDED, Ending, Job
+from jobqueue.scaling.reconciler import Reconciler
+from jobqueue.scaling.table import Table
+
+EXIT_PATIENCE = 5.0
+EPILOGUE_PATIENCE = 60.0
+CANCEL_ATTEMPTS = 3
+
+
+async def shut_down(reconciler: Reconciler, patience: float) -> dict[str, str]:
+    """Give, for each job that is left after ``patience`` seconds, the scheduler's words."""
+    table = reconciler.table
+    table.closing = True
+    table.changed()
+    words = {}
+    with suppress(asyncio.TimeoutError):
+        words = await asyncio.wait_for(_end_jobs(reconciler), patience)
+    for task in table.tasks:
+        task.cancel()
+    await asyncio.gather(*table.tasks, return_exceptions=True)
+    silence = f"The scheduler did not answer in {patience:g} s."
+    words = reconciler.departures.refusals | words
+    names = [job.id or f"{job.number} (id unknown)" for job in table.by_number.values()]
+    return {name: words.get(name, silence) for name in [*names, *words.keys() - table.ended]}
+
+
+async def _end_jobs(reconciler: Reconciler) -> dict[str, str]:
+    table, departures = reconciler.table, reconciler.departures
+
+    def end_the_rest() -> None:
+        jobs = [job for job in table.by_number.values() if job.state is not CANCELLING]
+        departures.remove([job for job in jobs if job.id or job.launchers], "the cluster closed")
+
+    end_the_rest()
+    if submissions := [pool.submitting for pool in table.pools.values() if pool.submitting]:
+        await asyncio.wait(submissions)
+        end_the_rest()
+
+    # Jobs that were told to exit get time to do so, or they would end as cancelled.
+    has_epilogue = any(pool.options.job_script_epilogue for pool in table.pools.values())
+    exit_by = table.clock() + (EPILOGUE_PATIENCE if has_epilogue else EXIT_PATIENCE)
+    await _until(table, lambda job: not job.launchers, exit_by)
+    strays = await _await_exits(reconciler, exit_by)
+    refused = dict(await table.batch.control(Verb.CANCEL, strays)) if strays else {}
+
+    for attempt in range(CANCEL_ATTEMPTS):
+        await _until(table, lambda job: not job.id or job.due is not None, float("inf"))
+        if not (left := [job for job in table.by_number.values() if job.id]):
+            break
+        await asyncio.sleep(attempt)
+        departures.cancel(left, "the cluster closed")
+    await _until(table, lambda job: not job.id or job.due is not None, float("inf"))
+    return refused
+
+
+async def _until(table: Table, settled: Callable[[Job], bool], give_up_at: float) -> None:
+    while not all(map(settled, table.by_number.values())) and table.clock() < give_up_at:
+        await table.next_change(min(0.1, give_up_at - table.clock()))
+
+
+async def _await_exits(reconciler: Reconciler, give_up_at: float) -> set[str]:
+    """Watch exiting jobs leave the queue, and give the ids of tagged jobs that should not exist."""
+    table, pause = reconciler.table, 0.01
+    exiting = [job for job in table.by_number.values() if job.ending is None]
+    if not table.batch.has_status:
+        if any(job.connected_at for job in table.by_number.values()):
+            has_epilogue = any(table.options(job).job_script_epilogue for job in exiting)
+            await asyncio.sleep(EXIT_PATIENCE if has_epilogue else 0.2)
+        return set()
+    live: set[str] = set()
+    while exiting or reconciler.tracker.in_doubt:
+        await asyncio.sleep(pause)
+        try:
+            reports = await table.batch.status([job.id for job in exiting if job.id])
+        except JobQueueError:
+            break
+        live = {report.id for report in reports if report.state not in (CANCELLING, ENDED)}
+        for job in exiting:
+            if job.id not in live:
+                table.end(job, Ending.COMPLETED if job.id else Ending.UNKNOWN, "the cluster closed")
+        exiting = [job for job in exiting if job.state is not ENDED]
+        completed = (table.ended[i] for i in live if i in table.ended)
+        lingering = exiting or any(job.ending is Ending.COMPLETED for job in completed)
+        if not lingering or table.clock() >= give_up_at:
+            break
+        pause = min(3 * pause, 2)
+    return live - table.by_id.keys()

@@ -1,0 +1,74 @@
+"""Read the Dask scheduler's state: what work there is, and what workers have in hand."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from itertools import islice
+
+from distributed import Scheduler
+from distributed.scheduler import TaskPrefix, TaskState, TaskStateState, WorkerState
+
+from jobqueue.jobs import Load
+from jobqueue.scaling.workforce import Backlog, Needs
+
+SAMPLE = 1000  # tasks of a large set stand for all of it
+UNKNOWN_DURATION = 1.0
+
+
+def _needs(task: TaskState) -> Needs:
+    return tuple(sorted(task.resource_restrictions.items())) if task.resource_restrictions else ()
+
+
+def _duration(prefix: TaskPrefix) -> float:
+    if prefix.duration_average >= 0:
+        return max(prefix.duration_average, 1e-3)  # what even an empty task costs
+    return max(2 * prefix.max_exec_time, UNKNOWN_DURATION)
+
+
+def backlog(scheduler: Scheduler) -> dict[Needs, Backlog]:
+    counts: dict[Needs, Counter[TaskPrefix]] = defaultdict(Counter)
+
+    def add(tasks: Collection[TaskState], size: int) -> None:
+        weight = max(1, len(tasks) / size)
+        for task in islice(tasks, size):
+            counts[_needs(task)][task.prefix] += weight  # type: ignore[assignment]
+
+    add(scheduler.queued, SAMPLE)
+    # A sample could miss the one task that needs another pool.
+    add([task for task in scheduler.unrunnable if task.resource_restrictions], 100 * SAMPLE)
+    add([task for task in scheduler.unrunnable if not task.resource_restrictions], SAMPLE)
+    for worker in scheduler.workers.values():
+        add(worker.processing, max(10, SAMPLE // len(scheduler.workers)))
+    return {
+        needs: Backlog(sum(kinds.values()), sum(n * _duration(kind) for kind, n in kinds.items()))
+        for needs, kinds in counts.items()
+    }
+
+
+def unmet_needs(scheduler: Scheduler) -> set[Needs]:
+    needs = {_needs(task) for task in scheduler.unrunnable if task.resource_restrictions}
+    workers = scheduler.workers.values()
+    return {
+        n for n in needs if not any(all(w.resources.get(k, 0) >= v for k, v in n) for w in workers)
+    }
+
+
+def longest_task(scheduler: Scheduler) -> float:
+    unfinished: tuple[TaskStateState, ...] = ("waiting", "no-worker", "queued", "processing")
+    kinds = scheduler.task_prefixes.values()
+    active = (kind for kind in kinds if any(kind.states[state] for state in unfinished))
+    return max((max(kind.duration_average, kind.max_exec_time) for kind in active), default=0.0)
+
+
+def load(scheduler: Scheduler, workers: Sequence[WorkerState]) -> Load:
+    shuffles = getattr(scheduler.plugins.get("shuffle"), "active_shuffles", {}).values()
+    return Load(
+        pinned=any(
+            worker.actors or any(worker.address in s.participating_workers for s in shuffles)
+            for worker in workers
+        ),
+        tasks=sum(len(worker.processing) for worker in workers),
+        nbytes=sum(worker.nbytes for worker in workers),
+        results=sum(len(worker.has_what) for worker in workers),
+    )

@@ -1,0 +1,71 @@
+"""Suspend and resume jobs, in bulk: queued jobs are held, and running ones are stopped."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from toolz import groupby
+
+from jobqueue.batch.system import Verb
+from jobqueue.errors import JobQueueError, UnsupportedError
+from jobqueue.jobs import HELD, QUEUED, RUNNING, STARTING, SUSPENDED, Job
+from jobqueue.scaling.departures import named
+from jobqueue.scaling.failures import indented
+from jobqueue.scaling.reconciler import Reconciler
+
+
+async def suspend(reconciler: Reconciler, jobs: Sequence[Job]) -> None:
+    def verb(job: Job) -> Verb:
+        return Verb.HOLD if job.state in (QUEUED, HELD) else Verb.SUSPEND
+
+    def done(job: Job) -> None:
+        reconciler.workforce.set_paused(job, True)
+        job.move(SUSPENDED, "suspended by request")
+        job.due = job.deadline = None
+
+    active = (QUEUED, HELD, STARTING, RUNNING)
+    for job in jobs:
+        if job.state is HELD:
+            done(job)
+    chosen = [job for job in jobs if job.state in active]
+    refused = await _control(reconciler, groupby(verb, chosen))
+    for job in chosen:
+        if job.id not in refused and job.state in active:
+            done(job)
+    _finish(reconciler, chosen, refused, "suspended")
+
+
+async def resume(reconciler: Reconciler, jobs: Sequence[Job]) -> None:
+    def verb(job: Job) -> Verb:
+        return Verb.RELEASE if job.started_at is None else Verb.RESUME
+
+    chosen = [job for job in jobs if job.state in (SUSPENDED, HELD)]
+    refused = await _control(reconciler, groupby(verb, chosen))
+    for job in chosen:
+        if job.id not in refused and job.state in (SUSPENDED, HELD):
+            reconciler.workforce.set_paused(job, False)
+            job.move(RUNNING if job.workers else QUEUED if job.started_at is None else STARTING)
+    _finish(reconciler, chosen, refused, "resumed")
+
+
+async def _control(reconciler: Reconciler, groups: dict[Verb, list[Job]]) -> dict[str, str]:
+    refused: dict[str, str] = {}
+    async with reconciler.tracker.lock:  # an answer from before the change would undo it
+        for verb, jobs in groups.items():
+            ids = [job.id for job in jobs]
+            try:
+                refused |= await reconciler.table.batch.control(verb, ids)
+            except UnsupportedError as error:
+                refused |= dict.fromkeys(ids, str(error))
+    return refused
+
+
+def _finish(
+    reconciler: Reconciler, jobs: Sequence[Job], refused: dict[str, str], what: str
+) -> None:
+    if jobs:
+        reconciler.tracker.expect_change()
+        reconciler.table.changed()
+    if left := [job for job in jobs if job.id in refused]:
+        words = indented("\n".join(list(dict.fromkeys(refused.values()))[:5]))
+        raise JobQueueError(f"{named(left, 100)} could not be {what}:\n{words}")

@@ -1,0 +1,116 @@
+"""Wait for workers or for ids, and give up as soon as it is known that they will not come."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Callable
+
+from distributed.exceptions import WorkerStartTimeoutError
+
+from jobqueue.errors import JobQueueError
+from jobqueue.jobs import HELD, QUEUED, STARTING, SUBMITTING, SUSPENDED
+from jobqueue.scaling.departures import named
+from jobqueue.scaling.failures import indented
+from jobqueue.scaling.pool import Claim, Pool
+from jobqueue.scaling.table import Table
+
+
+class WorkersTimeoutError(JobQueueError, WorkerStartTimeoutError):
+    """Both the error that Dask's clusters raise and ours, with the scheduler's reason."""
+
+    explanation = ""
+
+    def __str__(self) -> str:
+        return f"{WorkerStartTimeoutError.__str__(self)} s. {self.explanation}"
+
+
+async def for_workers(
+    table: Table, wanted: int, timeout: float | None, count: Callable[[], tuple[int, int]]
+) -> None:
+    """``count`` gives how many workers take tasks, and how many are connected."""
+    give_up_at = table.clock() + (timeout or math.inf)
+    for pool in table.pools.values():
+        pool.dormant = False
+    while (counts := count())[0] < wanted:
+        _raise_if_hopeless(table, wanted - counts[1])
+        if table.clock() >= give_up_at:
+            error = WorkersTimeoutError(counts[0], wanted, timeout or 0)
+            error.explanation = why_waiting(table)
+            raise error
+        if counts[1] >= wanted:  # no event tells when a connected worker starts to take tasks
+            await asyncio.sleep(0.002)
+        else:
+            await table.next_change(min(0.5, give_up_at - table.clock()))
+            await asyncio.sleep(len(table.by_number) * 1e-5)  # each turn looks at every job
+
+
+def _raise_if_hopeless(table: Table, missing: int) -> None:
+    if table.closing:
+        raise JobQueueError("The cluster is closed.")
+    if missing <= 0:
+        return
+    failing = [pool for pool in table.pools.values() if pool.error]
+    jobs = table.by_number.values()
+    held = [job for job in jobs if job.state is HELD]
+    if not failing and not held:
+        return
+    # The workers may yet come from pools and jobs that are in no trouble.
+    coming = sum(
+        max(0, pool.goal.jobs - sum(job.state is HELD for job in pool.jobs.values()))
+        * pool.options.workers_per_job
+        - sum(len(job.workers) for job in pool.jobs.values())
+        for pool in table.pools.values()
+        if not pool.error
+    )
+    if coming >= missing:
+        return
+    if failing:
+        raise JobQueueError(str(failing[0].error))
+    raise JobQueueError(
+        f"{named(held)} will not start until released from a hold: {held[0].reason}"
+    )
+
+
+def why_waiting(table: Table) -> str:
+    jobs = table.by_number.values()
+    sentences = []
+    for state in (SUBMITTING, QUEUED, HELD, STARTING, SUSPENDED):
+        reasons = Counter(job.reason for job in jobs if job.state is state)
+        if reasons:
+            count = reasons.total()
+            why = ", ".join(reason for reason, _ in reasons.most_common(3) if reason)
+            subject = "1 job is" if count == 1 else f"{count} jobs are"
+            sentences.append(f"{subject} {state.name.lower()}" + (f": {why}." if why else "."))
+    pools = table.pools.values()
+    sentences += [f"Submission is held up:\n{indented(p.obstacle)}" for p in pools if p.obstacle]
+    asked = sum(pool.goal.jobs * pool.options.workers_per_job for pool in pools)
+    return (
+        " ".join(sentences) or f"No job is waiting, and the cluster is scaled to {asked} workers."
+    )
+
+
+async def for_ids(table: Table, pool: Pool, count: int) -> list[str]:
+    """The ids of the pool's next ``count`` jobs, or of as many as the scheduler has room for."""
+    claim = Claim(count)
+    pool.claims.append(claim)
+    give_up_at = table.clock() + pool.options.command_timeout
+    try:
+        while len(claim.ids) < count:
+            _raise_if_hopeless(table, 0)
+            if pool.error and pool.submitting is None:
+                raise JobQueueError(str(pool.error))
+            await table.next_change(0.5)
+            unanswered = any(not job.id for job in pool.jobs.values())
+            if pool.submitting is None and not unanswered and len(claim.ids) < count:
+                if pool.obstacle and (not pool.setbacks or table.clock() > give_up_at):
+                    break
+                if not pool.shortfall and not pool.error and len(pool.jobs) >= pool.goal.jobs:
+                    break
+    finally:
+        if claim in pool.claims:
+            pool.claims.remove(claim)
+    if pool.obstacle and not claim.ids:
+        raise JobQueueError(f"No job could be submitted yet:\n{indented(pool.obstacle)}")
+    return claim.ids

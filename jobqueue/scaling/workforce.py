@@ -1,0 +1,76 @@
+"""What the reconciler needs from the Dask side. `plugin.ClusterPlugin` provides it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from jobqueue.jobs import Job, Load
+
+#: The Dask resources that a task needs, sorted by name.
+Needs = tuple[tuple[str, float], ...]
+
+
+class Backlog(NamedTuple):
+    """Tasks that are running or could run."""
+
+    tasks: float = 0
+    seconds: float = 0
+
+
+class Holdings(NamedTuple):
+    """What would go if a job left now."""
+
+    tasks: int = 0
+    #: Results that no other job holds, and that can be computed again.
+    results: int = 0
+    #: Scattered data and actors that no other job holds.
+    irreplaceable: int = 0
+    #: It holds data, and no worker can take it.
+    stranded: bool = False
+
+    @staticmethod
+    def total(parts: Sequence[Holdings]) -> Holdings:
+        tasks, results, irreplaceable, stranded = map(sum, zip(*parts, strict=True))
+        return Holdings(tasks, results, irreplaceable, bool(stranded))
+
+    def __bool__(self) -> bool:
+        return bool(self.tasks or self.results or self.irreplaceable)
+
+    def __str__(self) -> str:
+        parts = [
+            f"{self.tasks} running tasks will start again" if self.tasks else "",
+            f"{self.results} results will be recomputed" if self.results else "",
+            f"{self.irreplaceable} scattered items or actors will be lost"
+            * bool(self.irreplaceable),
+        ]
+        return ", ".join(filter(None, parts)) or "nothing will be lost"
+
+
+class Workforce(Protocol):
+    #: When a task last came or ran; minus infinity if none has.
+    last_activity: float
+
+    def tick(self) -> bool:
+        """Do the upkeep of each second. True if a worker has gone silent."""
+
+    def backlog(self) -> Mapping[Needs, Backlog]: ...
+
+    def unmet_needs(self) -> set[Needs]:
+        """What tasks need that no connected worker has."""
+
+    def longest_task(self) -> float:
+        """The expected seconds of the slowest kind of task in hand."""
+
+    def load(self, job: Job) -> Load: ...
+
+    def holdings(self, job: Job) -> Holdings: ...
+
+    def hand_over(self, job: Job, *, drop_tasks: bool) -> Holdings:
+        """Stop giving the job tasks, set its data moving, and tell what it still holds."""
+
+    def set_paused(self, job: Job, paused: bool) -> None:
+        """Stop giving the job tasks, or give it tasks again after this or `hand_over`."""
+
+    def dismiss(self, job: Job, *, at_deadline: bool = False) -> None:
+        """Remove the job's workers with no blame on their tasks, and tell it to exit."""

@@ -1,0 +1,121 @@
+"""Render a batch script: a header of directives, environment lines, and a worker command."""
+
+from __future__ import annotations
+
+import math
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from jobqueue.options import Options
+
+
+@dataclass(frozen=True)
+class Directive:
+    """One generated line of a header. It is left out if its value is None.
+
+    A flag that ends in ``=`` is joined to its value, as in ``--mem=`` and ``-l walltime=``.
+    """
+
+    flag: str
+    value: object = ""
+    #: Other flags with which a user's directive sets the same thing, and so replaces this one.
+    aliases: Sequence[str] = ()
+    #: The flag may be given several times, so a user's directive adds to this one.
+    repeatable: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.flag}{'' if self.flag.endswith('=') else ' '}{self.value}".rstrip()
+
+    def replaced_by(self, extra: str) -> bool:
+        flags = self.aliases if self.repeatable else [self.flag, *self.aliases]
+        return directive_value([extra], *flags) is not None
+
+    def skipped_by(self, item: str) -> bool:
+        """Whether ``item`` names this directive. The user's own values never match."""
+        if item.rstrip("=") in (alias.rstrip("=") for alias in self.aliases):
+            return True
+        if re.fullmatch(r"-\w", item):
+            return self.flag.split()[0] == item
+        if item.startswith("-"):
+            return str(self).startswith(item) or item in self.flag.rstrip("=")
+        as_key = re.escape(item) + ("" if re.search(r"[=\[]", item) else r"\w*[=\[]")
+        return item in self.flag or bool(re.search(rf"(?<![\w-]){as_key}", str(self)))
+
+
+def directive_value(lines: Iterable[str], *flags: str) -> str | None:
+    """The value that the last of ``lines`` to use one of ``flags`` gives it, unquoted."""
+    for line in reversed(list(lines)):
+        for flag in flags:
+            first, _, key = flag.rstrip("= ").partition(" ")
+            if key:  # one key of a list, as in "-l mem=1gb,walltime=60"
+                start = rf"{re.escape(first)}\s*(?:\S*[,:])?{re.escape(key)}="
+            else:
+                start = re.escape(first) + r"(?:\s*=\s*|\s+|$|(?=\d))"
+            value = (
+                r"""(?:"([^"]*)"|'([^']*)'|([^\s,]*))"""
+                if key
+                else r"""(?:"([^"]*)"|'([^']*)'|(\S*))"""
+            )
+            for found in re.finditer(rf""""[^"]*"|'[^']*'|(?<!\S){start}{value}""", line):
+                if found.lastindex:  # else it is quoted text, in which nothing is a flag
+                    return found[found.lastindex]
+    return None
+
+
+def header_lines(prefix: str, generated: Iterable[Directive], job: Options) -> list[str]:
+    """The directives in force, without their prefix: the generated ones, then the user's."""
+    extras = [line.removeprefix(prefix).strip() for line in job.job_extra_directives]
+    skips = [item.removeprefix(prefix).strip() or None for item in job.job_directives_skip]
+    kept = [
+        str(directive)
+        for directive in generated
+        if directive.value is not None
+        and not any(item is None or directive.skipped_by(item) for item in skips)
+        and not any(map(directive.replaced_by, extras))
+    ]
+    return kept + [line for line in extras if line]
+
+
+def render(header: str, job: Options, command: str, *, relay_signals: bool = False) -> str:
+    """The whole script.
+
+    The shell has to outlive SIGTERM, or the job would end before its workers have moved their
+    data. ``relay_signals`` is for a scheduler that signals the shell alone.
+    """
+    if relay_signals:
+        run = ["trap 'kill -TERM $!' TERM", f"{command} &", "wait $! || wait $!"]
+    elif any(re.search(r"\btrap\b.*TERM", line) for line in job.job_script_prologue):
+        run = [command]
+    else:
+        run = ["trap : TERM USR2", command]
+    if job.job_script_epilogue:
+        run = ["set +e", *run, "exit_status=$?", *job.job_script_epilogue, "exit $exit_status"]
+    parts = [job.shebang, header.strip("\n"), "\n".join([*job.job_script_prologue, *run])]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def quote_path(path: str) -> str:
+    """Quote a path for a shell so that ``~`` and variables expand, and nothing else does."""
+    path = re.sub(r"^~(?=/|$)", "$HOME", path)
+    pieces = re.split(r"(\$\w+|\$\{\w+(?::?-[\w/.$-]*)?\})", path)
+    if len(pieces) == 1:
+        return shlex.quote(path)
+    pieces[::2] = [re.sub(r'([\\"`$])', r"\\\1", literal) for literal in pieces[::2]]
+    return f'"{"".join(pieces)}"'
+
+
+def quote_value(value: object) -> str | None:
+    """Quote the value of a directive, for a scheduler that splits directives as a shell does."""
+    if value is None:
+        return None
+    if re.fullmatch(r"[\w%+=:,./@\[\]^-]+", str(value)):
+        return str(value)
+    return '"' + re.sub(r'([\\"])', r"\\\1", str(value)) + '"'
+
+
+def ceil_units(nbytes: int, suffixes: Sequence[str] = ("K", "M", "G"), threshold: int = 1) -> str:
+    """``nbytes``, rounded up, in the largest binary unit of which it holds ``threshold``."""
+    power = max((p for p in (2, 3) if nbytes >= threshold * 1024**p), default=1)
+    return f"{math.ceil(nbytes / 1024**power)}{suffixes[power - 1]}"

@@ -1,0 +1,137 @@
+"""Start a node's workers, stay with them, and end the job cleanly."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import traceback
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NoReturn
+
+import dask.config
+from dask.utils import parse_timedelta
+from distributed.security import Security
+
+from . import preload, processes, stock
+from .errors import LaunchError
+from .lifeline import Lifeline
+from .scratch import scratch_folder
+
+_TLS_FLAGS = ("--tls-ca-file", "--tls-cert", "--tls-key")
+
+
+def launch(archive: str, settings: dict[str, Any], argv: list[str]) -> NoReturn:
+    cleanup = ExitStack()
+    ending = threading.Lock()
+
+    def end(status: int) -> NoReturn:
+        """Exit at once: a thread that is stuck in a task must not keep the job alive."""
+        ending.acquire()  # never released, so that the first caller's status stands
+        try:
+            processes.kill_descendants()
+            cleanup.close()
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            os._exit(status)
+
+    status = 1
+    lifeline = Lifeline(end)
+    try:
+        status = _run(archive, settings, argv, lifeline, cleanup)
+    except SystemExit as exit:
+        status = exit.code if isinstance(exit.code, int) else 1
+    except LaunchError as error:
+        print(f"jobqueue: {error}", file=sys.stderr)
+    except BaseException:
+        traceback.print_exc()
+    end(0 if lifeline.dismissed else status)
+
+
+def _parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    """Take out the launcher's own flags and those that it acts on. Dask reads the rest."""
+    parser = argparse.ArgumentParser("launcher", allow_abbrev=False, add_help=False)
+    parser.add_argument("address")
+    for flag in ("--job", "--cluster", "--rank-variable", "--worker-command", *_TLS_FLAGS):
+        parser.add_argument(flag)
+    for flag in ("--name", "--local-directory", "--death-timeout"):
+        parser.add_argument(flag)
+    for flag in ("--spare-threads", "--disk", "--gpus"):
+        parser.add_argument(flag, type=int, default=0)
+    return parser.parse_known_args(argv)
+
+
+def _job_number(text: str | None) -> int | None:
+    """In an array, the script gives the number as a sum: ``INDEX+OFFSET`` or ``INDEX-1``."""
+    return None if text is None else sum(map(int, text.replace("-", "+-").split("+")))
+
+
+def _run(
+    archive: str, settings: dict[str, Any], argv: list[str], lifeline: Lifeline, cleanup: ExitStack
+) -> int:
+    own, flags = _parse(argv)
+    number = _job_number(own.job)
+    tls = {flag: str(Path(archive).with_name(name)) for flag, name in settings["tls"].items()}
+    tls |= {f: path for f in _TLS_FLAGS if (path := getattr(own, f[2:].replace("-", "_")))}
+    for path in tls.values():
+        if not os.access(path, os.R_OK):
+            raise LaunchError(f"cannot read {path}. The cluster has closed, or the file is hidden.")
+    scratch = cleanup.enter_context(scratch_folder(own.local_directory, own.disk))
+
+    name = f"{own.cluster}-{number}"
+    if number is None:
+        name = f"{own.cluster}-manual-{socket.gethostname()}-{os.getpid()}"
+    elif own.rank_variable:
+        name += f"-{os.environ[own.rank_variable]}"
+    flags = ["--name", own.name or name, "--local-directory", str(scratch), *flags]
+    flags = [word for pair in tls.items() for word in pair] + flags
+    if own.death_timeout:
+        flags = ["--death-timeout", own.death_timeout, *flags]
+    ending_marker = scratch / "ending"
+    preload.brief(settings["tag"], number, ending_marker, flags)
+
+    if not own.worker_command:
+        params = stock.parse(flags)
+        cleanup.enter_context(stock.prepared(params))  # forks, so it comes before any thread
+
+    def on_signal(signum: int, frame: object) -> None:
+        ending_marker.touch()
+        lifeline.announce_end(signal.Signals(signum).name)
+
+    for signum in (*preload.ENDING_SIGNALS, signal.SIGINT):
+        signal.signal(signum, on_signal)
+    address = lifeline.connect(
+        [own.address, *(a for a in settings["addresses"] if a != own.address)],
+        _security(tls),
+        patience=parse_timedelta(own.death_timeout or 60),
+        hello={"tag": settings["tag"], "number": number, "host": socket.gethostname()},
+    )
+    if own.worker_command:
+        return _run_other_program(archive, own.worker_command, [address, *flags])
+    stock.run(params, address, own.spare_threads, own.gpus)
+    return 0
+
+
+def _security(tls: dict[str, str]) -> Security:
+    fields = zip(_TLS_FLAGS, ("tls_ca_file", "tls_worker_cert", "tls_worker_key"), strict=True)
+    return Security(**{field: tls[flag] for flag, field in fields if flag in tls})
+
+
+def _run_other_program(archive: str, module: str, flags: list[str]) -> int:
+    preloads = [*dask.config.get("distributed.worker.preload"), preload.__name__]
+    if any(flag.partition("=")[0] == "--preload" for flag in flags):  # hides the configured ones
+        flags += ["--preload", preload.__name__]
+    environment = {
+        "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), archive])),
+        "DASK_DISTRIBUTED__WORKER__PRELOAD": repr(preloads),
+    }
+    command = [sys.executable, "-m", *shlex.split(module), *flags]
+    status = subprocess.call(command, env=os.environ | environment)
+    return status if status >= 0 else 128 - status

@@ -1,0 +1,117 @@
+"""The launcher's own connection to the Dask scheduler.
+
+While it is open the job is alive, whatever its workers do. The launcher says on it that a signal
+has come, and the cluster says on it that the job is to exit.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from distributed.comm import Comm, connect, get_address_host_port
+from distributed.security import Security
+
+from .errors import LaunchError
+
+HEAD_START = 0.25  # of each address over the next, in seconds
+REFUSAL_PATIENCE = 3  # the scheduler was up before the job existed, so a refusal will not pass
+EXIT_GRACE = 1  # for workers to close by themselves
+SIGNAL_GRACE = 120  # for data to move
+
+
+class Lifeline:
+    """Runs in a thread of its own, so that a busy worker in this process cannot stall it."""
+
+    def __init__(self, end: Callable[[int], NoReturn]) -> None:
+        self.dismissed = False
+        self._end = end
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._comm: Comm | None = None
+
+    def connect(
+        self, addresses: Sequence[str], security: Security, patience: float, hello: dict[str, Any]
+    ) -> str:
+        """Give the first of the scheduler's addresses that works, and stay connected to it."""
+        chosen: Future[str] = Future()
+        attend = self._attend(addresses, security, patience, hello, chosen)
+        threading.Thread(target=asyncio.run, args=[attend], name="lifeline", daemon=True).start()
+        return chosen.result()
+
+    def announce_end(self, signal_name: str) -> None:
+        print(f"jobqueue: got {signal_name}, so the job is ending.", file=sys.stderr)
+        if self._loop is None or self._comm is None:
+            self._end(143)
+        asyncio.run_coroutine_threadsafe(self._comm.write({"signal": signal_name}), self._loop)
+        self._loop.call_soon_threadsafe(self._loop.call_later, SIGNAL_GRACE, self._end, 143)
+
+    async def _attend(
+        self,
+        addresses: Sequence[str],
+        security: Security,
+        patience: float,
+        hello: dict[str, Any],
+        chosen: Future[str],
+    ) -> None:
+        try:
+            address, comm = await _reach(
+                addresses, security.get_connection_args("worker"), patience
+            )
+            await comm.write({"op": "jobqueue_attend", "reply": False, **hello})
+            wanted = await comm.read() == "welcome"
+        except Exception as error:
+            chosen.set_exception(error)
+            return
+        if not wanted:
+            print("jobqueue: the cluster no longer needs this job.", file=sys.stderr)
+            self._end(0)
+        self._loop, self._comm = asyncio.get_running_loop(), comm
+        chosen.set_result(address)
+        with suppress(OSError):
+            self.dismissed = await comm.read() == "exit"
+        if not self.dismissed:
+            print(f"jobqueue: lost the Dask scheduler at {address}.", file=sys.stderr)
+        await asyncio.sleep(EXIT_GRACE)
+        self._end(0 if self.dismissed else 1)
+
+
+async def _reach(
+    addresses: Sequence[str], arguments: dict[str, Any], patience: float
+) -> tuple[str, Comm]:
+    errors = dict.fromkeys(addresses, f"no answer in {patience:g} s")
+
+    async def attempt(rank: int, address: str) -> tuple[str, Comm]:
+        await asyncio.sleep(rank * HEAD_START)
+        connecting = asyncio.create_task(connect(address, timeout=patience + 1, **arguments))
+        try:
+            done, _ = await asyncio.wait([connecting], timeout=min(REFUSAL_PATIENCE, patience / 2))
+            if not done:  # connect() retries in silence; a bare socket tells at once what is wrong
+                _, probe = await asyncio.open_connection(*get_address_host_port(address))
+                probe.close()
+            return address, await connecting
+        except OSError as error:
+            plain = isinstance(error, ConnectionError) and error.errno
+            errors[address] = os.strerror(error.errno or 0) if plain else str(error)
+            raise
+        finally:
+            connecting.cancel()
+
+    attempts = [asyncio.create_task(attempt(*pair)) for pair in enumerate(addresses)]
+    try:
+        for finished in asyncio.as_completed(attempts, timeout=patience):
+            with suppress(OSError, asyncio.TimeoutError):
+                return await finished
+    finally:
+        for task in attempts:
+            task.cancel()
+    tried = "".join(f"\n    {address}: {error}" for address, error in errors.items())
+    raise LaunchError(
+        f"cannot reach the Dask scheduler at any of its addresses:{tried}\n"
+        "Set interface, or the host, port or contact_address of scheduler_options."
+    )
