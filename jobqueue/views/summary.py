@@ -1,0 +1,73 @@
+"""Say in a few rows what any number of jobs are doing."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from jobqueue.jobs import QUEUED, RUNNING, Job, JobState
+
+REASONS_PER_STATE = 3
+_STATES = sorted(JobState, key=lambda state: state is not RUNNING)
+_COLOURS_AND_CONTROLS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class Group(NamedTuple):
+    """Jobs that are in one state for one reason."""
+
+    state: JobState
+    reason: str
+    jobs: Sequence[Job]
+
+
+def groups(jobs: Iterable[Job]) -> list[Group]:
+    """Running jobs come first, and within a state the commonest reasons."""
+    found: dict[JobState, dict[str, list[Job]]] = {state: defaultdict(list) for state in _STATES}
+    for job in jobs:
+        found[job.state][job.reason].append(job)
+    rows = []
+    for state, reasons in found.items():
+        ranked = [Group(state, *item) for item in reasons.items()]
+        ranked.sort(key=lambda group: -len(group.jobs))
+        if len(ranked) > REASONS_PER_STATE + 1:
+            rest = [job for group in ranked[REASONS_PER_STATE:] for job in group.jobs]
+            ranked[REASONS_PER_STATE:] = [Group(state, "other reasons", rest)]
+        rows += ranked
+    return rows
+
+
+def outlook(group: Group, now: float) -> str:
+    """When queued jobs should start, or how long others have left, if the scheduler has said."""
+    if group.state is QUEUED:
+        start = min(filter(None, (job.expected_start for job in group.jobs)), default=None)
+        if start is None:
+            return ""
+        verb = "starts" if len(group.jobs) == 1 else "first starts"
+        return f"{verb} in about {duration(start - now)}" if start > now + 60 else f"{verb} soon"
+    deadlines = list(filter(None, (job.deadline for job in group.jobs)))
+    if not deadlines:
+        return ""
+    if min(deadlines) == math.inf:
+        return "no time limit"
+    ends = min(deadlines), max(filter(math.isfinite, deadlines))
+    return " to ".join(dict.fromkeys(duration(end - now) for end in ends)) + " left"
+
+
+def duration(seconds: float) -> str:
+    """Coarse, so that a live view seldom changes for the clock alone."""
+    hours, minutes = divmod(int(max(seconds, 0) // 60), 60)
+    days, hours = divmod(hours, 24)
+    parts = [(days, "d"), (hours, "h")] if days else [(hours, "h"), (minutes, "min")]
+    return " ".join(f"{count} {unit}" for count, unit in parts if count) or "under 1 min"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def printable(text: str) -> str:
+    """Text from a log or a scheduler, without what would steer a terminal."""
+    return _COLOURS_AND_CONTROLS.sub("", text)
