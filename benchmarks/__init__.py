@@ -1,0 +1,1 @@
+"""Measure jobqueue beside dask-jobqueue and the schedulers' own commands. See ``make bench``."""

@@ -1,0 +1,11 @@
+"""``python -m benchmarks [GROUP ...]``"""
+
+import importlib
+import sys
+
+GROUPS = ["bulk", "launch"]
+
+for group in sys.argv[1:] or GROUPS:
+    if group not in GROUPS:
+        sys.exit(f"There is no group {group!r}. Groups: {', '.join(GROUPS)}.")
+    importlib.import_module(f"benchmarks.{group}").main()
