@@ -26,13 +26,15 @@ class NotebookView:
 
     def widget(self) -> Any:
         """None without ipywidgets, and once the cluster has closed."""
+        if self._snapshot().status == "closed":
+            return None
         if self._live is None or self._live.stopped:
             try:
                 from jobqueue.views.widget import LiveView
             except ImportError:
                 return None
             self._live = LiveView(self._snapshot, self._scale, self._adapt)
-        return None if self._live.stopped else self._live.box
+        return self._live.box
 
     def display(self, text: str) -> None:
         from IPython.display import display

@@ -10,6 +10,7 @@ from typing import Any
 
 from dask.utils import format_bytes
 
+from jobqueue.jobs import QUEUED
 from jobqueue.snapshot import PoolSnapshot, Snapshot
 from jobqueue.views import summary, timeline
 from jobqueue.views.summary import counted, printable
@@ -58,7 +59,7 @@ def _macros() -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for function in (counted, printable, summary.outlook, _clock, _goal, _problem, _shape, _split):
+    for function in (counted, printable, _clock, _goal, _outlook, _problem, _shape, _split):
         environment.filters[function.__name__.lstrip("_")] = function
     return environment.get_template("page.html.j2").module
 
@@ -76,12 +77,9 @@ def _shape(pool: PoolSnapshot) -> str:
     """What one job asks for."""
     node = [counted(pool.cores, "core"), format_bytes(pool.memory).replace(".00", "")]
     node += [counted(pool.gpus, "GPU")] * bool(pool.gpus)
-    parts = [
-        f"{pool.nodes} nodes of " * (pool.nodes > 1) + ", ".join(node),
-        counted(pool.workers_per_job, "worker"),
-        pool.walltime,
-        pool.queue and f"queue {pool.queue}",
-    ]
+    nodes = f"{pool.nodes} nodes of " * (pool.nodes > 1) + ", ".join(node)
+    job = f"{counted(pool.workers_per_job, 'worker')} per job on {nodes}"
+    parts = [job, pool.walltime, pool.queue and f"queue {pool.queue}"]
     return " · ".join(filter(None, parts))
 
 
@@ -90,7 +88,11 @@ def _goal(pool: PoolSnapshot) -> str:
         return f"scaled to {counted(pool.target, 'job')}"
     least, most = pool.adaptive
     limits = f"{least:,} or more" if most == math.inf else f"{least:,} to {most:,.0f}"
-    return f"wants {counted(pool.target, 'job')}, adapting {limits}"
+    return f"adapted to {counted(pool.target, 'job')} ({limits})"
+
+
+def _outlook(group: summary.Group, now: float) -> str:
+    return (summary.next_start if group.state is QUEUED else summary.time_left)(group.jobs, now)
 
 
 def _problem(pool: PoolSnapshot, snapshot: Snapshot) -> str:

@@ -11,12 +11,16 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from toolz import groupby
+
 from jobqueue.errors import JobQueueError
-from jobqueue.jobs import CANCELLING, DRAINING, ENDED, QUEUED, RUNNING
+from jobqueue.jobs import HELD, QUEUED, RUNNING, STARTING, SUBMITTING, SUSPENDED
 from jobqueue.snapshot import Snapshot
-from jobqueue.views import summary
+from jobqueue.views.summary import counted, next_start, printable
 
 INTERVAL = 0.5
+_LONGEST = 300
+_WAITING = (STARTING, SUBMITTING, QUEUED, HELD, SUSPENDED)
 
 #: Replaces the line that it last drew. An empty line leaves nothing behind.
 Draw = Callable[[str], None]
@@ -24,21 +28,22 @@ Draw = Callable[[str], None]
 
 def line(snapshot: Snapshot, workers: int) -> str:
     """Such as "3 of 10 jobs running, 7 queued: Priority"."""
-    groups = summary.groups(
-        j for j in snapshot.jobs if j.state not in (DRAINING, CANCELLING, ENDED)
-    )
-    counts = Counter(group.state for group in groups for _ in group.jobs)
-    total = max(counts.total(), sum(pool.target for pool in snapshot.pools))
-    parts = [f"{counts.pop(RUNNING, 0):,} of {summary.counted(total, 'job')} running"]
-    for state, count in counts.items():
-        commonest = next(group for group in groups if group.state is state)
-        reason = f": {commonest.reason}" if commonest.reason else ""
-        outlook = summary.outlook(commonest, snapshot.time) if state is QUEUED else ""
-        parts.append(f"{count:,} {state.lower()}{reason}" + f" ({outlook})" * bool(outlook))
-    if not counts:
-        parts.append(f"{snapshot.workers:,} of {summary.counted(workers, 'worker')} connected")
+    by_state = groupby(lambda job: job.state, snapshot.jobs)
+    running = len(by_state.get(RUNNING, ()))
+    waiting = {state: by_state[state] for state in _WAITING if state in by_state}
+    wanted = sum(pool.target for pool in snapshot.pools)
+    total = max(wanted, running + sum(map(len, waiting.values())))
+    parts = [f"{running:,} of {counted(total, 'job')} running"]
+    for state, jobs in waiting.items():
+        reasons = Counter(filter(None, (job.reason for job in jobs))).most_common(1)
+        why = f": {reasons[0][0]}" if reasons else ""
+        start = next_start(jobs, snapshot.time) if state is QUEUED else ""
+        parts.append(f"{len(jobs):,} {state.lower()}{why}" + f" ({start})" * bool(start))
+    if not waiting:
+        parts.append(f"{snapshot.workers:,} of {counted(workers, 'worker')} connected")
     problems = [pool.problem for pool in snapshot.pools if pool.problem]
-    return " ".join(summary.printable(". ".join([", ".join(parts), *problems[:1]])).split())
+    text = ". ".join([", ".join(parts), *problems[:1]])
+    return " ".join(printable(text).split())[:_LONGEST]
 
 
 def show(

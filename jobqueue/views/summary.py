@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from jobqueue.jobs import QUEUED, RUNNING, Job, JobState
+from jobqueue.jobs import RUNNING, Job, JobState
 
 REASONS_PER_STATE = 3
 _STATES = sorted(JobState, key=lambda state: state is not RUNNING)
@@ -39,21 +39,23 @@ def groups(jobs: Iterable[Job]) -> list[Group]:
     return rows
 
 
-def outlook(group: Group, now: float) -> str:
-    """When queued jobs should start, or how long others have left, if the scheduler has said."""
-    if group.state is QUEUED:
-        start = min(filter(None, (job.expected_start for job in group.jobs)), default=None)
-        if start is None:
-            return ""
-        verb = "starts" if len(group.jobs) == 1 else "first starts"
-        return f"{verb} in about {duration(start - now)}" if start > now + 60 else f"{verb} soon"
-    deadlines = list(filter(None, (job.deadline for job in group.jobs)))
-    if not deadlines:
+def next_start(jobs: Sequence[Job], now: float) -> str:
+    """When the first of these should start, if the scheduler has said."""
+    start = min(filter(None, (job.expected_start for job in jobs)), default=None)
+    if start is None:
         return ""
-    if min(deadlines) == math.inf:
-        return "no time limit"
-    ends = min(deadlines), max(filter(math.isfinite, deadlines))
-    return " to ".join(dict.fromkeys(duration(end - now) for end in ends)) + " left"
+    verb = "starts" if len(jobs) == 1 else "next starts"
+    return f"{verb} in about {duration(start - now)}" if start >= now + 60 else f"{verb} soon"
+
+
+def time_left(jobs: Sequence[Job], now: float) -> str:
+    """The least and the most that these have left, if the scheduler has said."""
+    deadlines = list(filter(None, (job.deadline for job in jobs)))
+    limited = list(filter(math.isfinite, deadlines))
+    if not limited:
+        return "no time limit" if deadlines else ""
+    least, most = duration(min(limited) - now), duration(max(limited) - now)
+    return f"{least} left" if least == most else f"{least} to {most} left"
 
 
 def duration(seconds: float) -> str:

@@ -12,10 +12,10 @@ from dask.utils import parse_timedelta
 from IPython.display import update_display
 from ipywidgets import HTML, Button, Dropdown, HBox, Text, VBox
 
-from jobqueue.errors import JobQueueError
 from jobqueue.snapshot import PoolSnapshot, Snapshot
 from jobqueue.views import page
 
+_INTERVAL_KEY = "distributed.deploy.cluster-repr-interval"
 _PAUSE_PER_JOB = 0.0005  # seconds; a large cluster takes longer to look at, so look less often
 
 
@@ -28,22 +28,17 @@ class LiveView:
         self._snapshot = snapshot
         self._pressed = threading.Event()
         first = snapshot()
-        self.stopped = first.status == "closed"
+        self.stopped = False
         self._sections = [HTML(section) for section in page.sections(first)]
         self._controls = Controls(scale, adapt, self._pressed.set)
         self._controls.follow(first.pools)
         self.box = VBox([*self._sections, self._controls.box, self._controls.error])
         self.box.add_class("jobqueue-live")
-        if not self.stopped:
-            threading.Thread(
-                target=self._run, args=[first], name="jobqueue-view", daemon=True
-            ).start()
+        threading.Thread(target=self._run, args=[first], name="jobqueue-view", daemon=True).start()
 
     def _run(self, seen: Snapshot) -> None:
         # This has a thread of its own so that it draws while a cell runs, off the scheduler's loop.
-        interval = parse_timedelta(
-            dask.config.get("distributed.deploy.cluster-repr-interval"), "ms"
-        )
+        interval = parse_timedelta(dask.config.get(_INTERVAL_KEY, "500ms"), default="ms")
         try:
             while seen.status != "closed":
                 self._pressed.wait(interval + len(seen.jobs) * _PAUSE_PER_JOB)
@@ -101,7 +96,7 @@ class Controls:
         def press(_: Button) -> None:
             try:
                 action(self._pool.value)
-            except JobQueueError as error:
+            except Exception as error:  # one that is raised here shows only in Jupyter's log
                 self.error.value = page.alert(str(error))
             else:
                 self.error.value = ""
