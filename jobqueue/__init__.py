@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from jobqueue.access import loader
 from jobqueue.errors import JobQueueError, OptionError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -70,4 +70,7 @@ def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
-loader.install()
+# A malformed configuration file makes importing Dask raise. Whatever needs Dask will raise it
+# again, and the command line has to get far enough to report it.
+with suppress(Exception):
+    import_module("jobqueue.access.loader").install()

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 from jobqueue import script
 from jobqueue.access import folder
-from jobqueue.access.record import remove_record
+from jobqueue.access.record import Record, retire_record
 from jobqueue.batch.dialect import Dialect, OptionsT
 from jobqueue.batch.scheduler import CommandScheduler
 from jobqueue.batch.system import BatchSystem
@@ -22,7 +22,7 @@ from jobqueue.errors import OptionError, UnsupportedError
 from jobqueue.launch import Contact, NodeStarter, worker_command
 from jobqueue.options import DEFAULT_POOL, Options, values
 from jobqueue.options.declare import declarations
-from jobqueue.options.resolve import resolve, resolve_pool
+from jobqueue.options.resolve import resolve, resolve_pool, restore
 
 Self = TypeVar("Self", bound="Blueprint[Any]")
 
@@ -43,6 +43,8 @@ class Blueprint(Dialect[OptionsT]):
 
     pool_options: dict[str, OptionsT]
     contact: Contact
+    #: Shell text that the script runs in place of the launcher.
+    command_override: str | None = None
 
     @classmethod
     def unstarted(cls: type[Self], **keywords: Any) -> Self:
@@ -57,16 +59,32 @@ class Blueprint(Dialect[OptionsT]):
                 f"{type(self).__name__} is abstract: use a class such as SLURMCluster, or subclass "
                 "it with submit_command, cancel_command, job_header and _job_id_from_submit_output."
             )
-        self.options = cast(OptionsT, resolve(self.options_class, self.config_name, keywords))
-        self.tag = folder.new_tag()
-        parent = self.options.shared_temp_directory or self.options.log_directory or folder.home()
-        self.folder = parent / self.tag
-        self.contact = Contact(self.options.name or type(self).__name__, "<scheduler address>")
-        self.pool_options = {DEFAULT_POOL: self._supported(self.options)}
-        for name, overrides in self.options.pools.items():
-            self._declare_pool(name, {} if overrides is None else overrides)
+        options = resolve(self.options_class, self.config_name, keywords)
+        tag = folder.new_tag()
+        parent = options.shared_temp_directory or options.log_directory or folder.home()
+        self._assemble(options, tag, parent / tag)
 
-    def _declare_pool(self, name: str, overrides: Mapping[str, Any]) -> OptionsT:
+    @classmethod
+    def assembled(cls: type[Self], options: Options, tag: str, own_folder: Path) -> Self:
+        """As `unstarted`, for a cluster whose options and tag are settled."""
+        blueprint = cls.__new__(cls)
+        blueprint._assemble(options, tag, own_folder)
+        return blueprint
+
+    @classmethod
+    def restored(cls: type[Self], record: Record, **more: Any) -> Self:
+        """As `unstarted`, for the cluster that a record describes."""
+        options = restore(cls.options_class, record.options | more)
+        return cls.assembled(options, record.tag, Path(record.folder))
+
+    def _assemble(self, options: Options, tag: str, own_folder: Path) -> None:
+        self.options, self.tag, self.folder = cast(OptionsT, options), tag, own_folder
+        self.contact = Contact(options.name or type(self).__name__, "<scheduler address>")
+        self.pool_options = {DEFAULT_POOL: self._supported(self.options)}
+        for name, overrides in options.pools.items():
+            self.declare_pool(name, {} if overrides is None else overrides)
+
+    def declare_pool(self, name: str, overrides: Mapping[str, Any]) -> OptionsT:
         try:
             name = values.text(name)
             values.mapping(overrides)
@@ -134,7 +152,9 @@ class Blueprint(Dialect[OptionsT]):
         header = self.header(job) if generated else self.job_header
         starter = self.node_starter(job) if job.nodes > 1 else None
         command = worker_command(job, self.contact, self.launcher_path(job), number, starter)
-        return script.render(header or "", job, command, relay_signals=self.relays_signals)
+        return script.render(
+            header or "", job, self.command_override or command, relay_signals=self.relays_signals
+        )
 
     def job_script(self, pool: str | None = None) -> str:
         """The batch script. Submitted by hand, it adds workers that the cluster does not manage."""
@@ -170,6 +190,19 @@ class Blueprint(Dialect[OptionsT]):
         if left:
             print(f"Could not cancel: {' '.join(left)}", file=sys.stderr)
         else:
+            retire_record(self.tag, self.folder)
             folder.retire(self.folder, failed=True)
-            remove_record(self.tag)
         return left
+
+
+def importable(kind: type[Any]) -> type[Any]:
+    """The nearest class in ``kind``'s ancestry that another process can import."""
+
+    def is_importable(ancestor: type[Any]) -> bool:
+        module = sys.modules.get(ancestor.__module__)
+        return (
+            ancestor.__module__ != "__main__"
+            and getattr(module, ancestor.__qualname__, None) is ancestor
+        )
+
+    return next(filter(is_importable, kind.__mro__))

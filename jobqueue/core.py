@@ -7,9 +7,12 @@ import atexit
 import os
 from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property, partial
+from inspect import isawaitable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, cast
 
+import distributed
 import docrep
 from distributed import Adaptive, Client, Scheduler, Security
 from distributed.core import Status, rpc
@@ -18,16 +21,21 @@ from distributed.objects import SchedulerInfo
 from distributed.utils import Log, NoOpAwaitable
 
 from jobqueue.access import loader
+from jobqueue.backends.loader import cluster_class
 from jobqueue.batch.dialect import OptionsT
 from jobqueue.blueprint import Blueprint
-from jobqueue.errors import OptionError
-from jobqueue.jobs import CANCELLING, DRAINING, Job
+from jobqueue.errors import JobQueueError
+from jobqueue.jobs import Job
+from jobqueue.link import Link
 from jobqueue.options import DEFAULT_POOL, Options, declare, values
+from jobqueue.options.resolve import parsed
+from jobqueue.remote import registry
+from jobqueue.remote.attachment import Attachment
 from jobqueue.runtime import Runtime
-from jobqueue.scaling import sizes
 from jobqueue.snapshot import Snapshot
+from jobqueue.views import progress
+from jobqueue.views.notebook import NotebookView
 
-T = TypeVar("T")
 Jobs = Job | str | int | Iterable[Job | str | int]
 
 _docstrings = docrep.DocstringProcessor()
@@ -45,7 +53,8 @@ class JobQueueCluster(Blueprint[OptionsT], Cluster):
     %(options)s
     """
 
-    _runtime: Runtime
+    _link: Link
+    _dashboard_link = ""
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -61,16 +70,31 @@ class JobQueueCluster(Blueprint[OptionsT], Cluster):
 
     def __init__(self, n_workers: int = 0, **options: Any) -> None:
         self._configure({"n_workers": n_workers, **options})
-        self._runtime = Runtime(self)
+        if self.options.detach or self.options.scheduler_job:
+            self.run_with(Attachment(self))
+        else:
+            self.run_with(Runtime(self))
+
+    @classmethod
+    def from_name(
+        cls, name: str, *, asynchronous: bool = False, loop: Any = None
+    ) -> JobQueueCluster[Any]:
+        """Attach to a running cluster of this user's. Closing the handle leaves it running."""
+        record = registry.find(name)
+        handle = cluster_class(record.type).restored(record, asynchronous=asynchronous, loop=loop)
+        handle.run_with(Attachment(handle, record))
+        return handle
+
+    # Life cycle
+
+    def run_with(self, link: Link) -> None:
+        """Turn an unstarted cluster into one that ``link`` runs."""
+        options, self._link = self.options, link
         loader.install()
-        if self.options.n_workers:
-            self._runtime.scale(
-                DEFAULT_POOL, sizes.target(self.options, n_workers=self.options.n_workers)
-            )
-        Cluster.__init__(
-            self, self.options.asynchronous, self.options.loop, True, self.contact.name
-        )
+        if options.n_workers and isinstance(link, Runtime):
+            link.call("scale", DEFAULT_POOL, {"n_workers": options.n_workers})
         self._starting: asyncio.Task[None] | None = None
+        Cluster.__init__(self, options.asynchronous, options.loop, True, self.contact.name)
         if not self.called_from_running_loop:
             self._loop_runner.start()
             try:
@@ -79,32 +103,29 @@ class JobQueueCluster(Blueprint[OptionsT], Cluster):
                 self.close()
                 raise
 
-    # Life cycle
-
     async def _start(self) -> None:
         self._starting = self._starting or asyncio.create_task(self._start_once())
         await asyncio.shield(self._starting)
 
     async def _start_once(self) -> None:
-        runtime = self._runtime
         self.status = Status.starting
         _open_clusters[self] = os.getpid()
         self._watcher = asyncio.create_task(self._tidy_when_closed())
         try:
-            await runtime.start()
+            await self._link.start()
         except BaseException:
-            await runtime.close()
+            await self._link.close()
             raise
+        snapshot = self.snapshot()
+        self.name, self._dashboard_link = snapshot.name, snapshot.dashboard_link
         arguments = self.security.get_connection_args("client")
-        self.scheduler_comm = rpc(runtime.scheduler.address, connection_args=arguments)
-        self.scheduler_info = SchedulerInfo(
-            runtime.scheduler.identity(), workers=runtime.plugin.identities
-        )
-        runtime.scheduler.set_metadata(keys=["cluster-manager-info"], value=self._cluster_info)
+        self.scheduler_comm = rpc(snapshot.address, connection_args=arguments)
+        if isinstance(self._link, Runtime):
+            self.scheduler.set_metadata(keys=["cluster-manager-info"], value=self._cluster_info)
         self.status = Status.running
 
     async def _tidy_when_closed(self) -> None:
-        await self._runtime.closed.wait()
+        await self._link.closed.wait()
         _open_clusters.pop(self, None)
         await Cluster._close(self)
 
@@ -113,55 +134,71 @@ class JobQueueCluster(Blueprint[OptionsT], Cluster):
 
         async def started() -> JobQueueCluster[OptionsT]:
             await self._start()
-            if self.options.asynchronous:
-                await self._runtime.submitted()
+            if self.options.asynchronous and self.status is Status.running:
+                await self._link.call("submitted")
             return self
 
         return started().__await__()
 
-    async def _close(self) -> None:
+    async def _close(self, *, everywhere: bool = False) -> None:
         if self._starting is None:
             self.status = Status.closed
             return
+        if not isinstance(self._link, Runtime):  # it may be waiting in a queue
+            self._starting.cancel()
         await asyncio.wait([self._starting])
-        if self.status is not Status.closed:
-            self.status = Status.closing
+        was_running = self.status is Status.running
+        self.status = Status.closing if was_running else self.status
         # A client would otherwise spend half a minute trying to reconnect.
-        clients = [
-            c for c in list(Client._instances) if c.cluster is self and c.status == "running"
-        ]
-        await asyncio.gather(*(client._close() for client in clients), return_exceptions=True)
-        await self._runtime.close()
-        await self._watcher
+        clients = [c for c in list(Client._instances) if c.cluster is self]
+        closings = (client._close() for client in clients if client.status == "running")
+        await asyncio.gather(*closings, return_exceptions=True)
+        try:
+            if everywhere and was_running:
+                await self._link.call("shutdown")
+        finally:
+            await self._link.close()
+            await self._watcher
 
     def close(self, timeout: float | None = None) -> Any:
-        """End every job without draining it, and stop the scheduler."""
+        """End every job without draining it, and stop the scheduler.
+
+        A detached or attached cluster goes on running: see `shutdown`.
+        """
         closing = Cluster.close(self, timeout)
         if not self.asynchronous:
             self._loop_runner.stop()
         return closing
 
-    def _on_loop(self, function: Callable[[], T]) -> T:
-        async def call() -> T:
-            return function()
+    def shutdown(self) -> Any:
+        """As `close`, but stop the cluster even if it runs in another process."""
+        if self.asynchronous:
+            return self._close(everywhere=True)
+        if self.status is not Status.closed:
+            self.sync(self._close, everywhere=True)
+        return self.close()
 
-        if self.status is Status.closed or self.called_from_running_loop:
-            return function()
-        result: T = self.sync(call, asynchronous=False)
-        return result
+    def _on_loop(self, action: Callable[[], Any]) -> Any:
+        """Act at once. Asynchronous code may await the result, and need not."""
 
-    def _request(self, function: Callable[[], object]) -> Any:
-        """Act at once. Code that is asynchronous may await the result, and need not."""
-        self._on_loop(function)
-        return NoOpAwaitable() if self.asynchronous else None
+        async def act() -> Any:
+            return await result if isawaitable(result := action()) else result
 
-    def _when_started(self, method: Callable[..., Any], *args: Any) -> Any:
+        if self.status is Status.closed:
+            raise JobQueueError("The cluster is closed.")
+        if not self.called_from_running_loop:
+            return self.sync(act)
+        return result if isawaitable(result := action()) else NoOpAwaitable()
+
+    def _request(self, method: str, *arguments: Any) -> Any:
+        return self._on_loop(partial(self._link.call, method, *arguments))
+
+    def _when_started(self, method: str, *arguments: Any) -> Any:
         async def call() -> Any:
             await self._start()
-            return await method(*args)
+            return await self._link.call(method, *arguments)
 
-        self._runtime.check_open()
-        return self.sync(call)
+        return self._on_loop(lambda: asyncio.create_task(call()))
 
     # Scaling
 
@@ -189,11 +226,8 @@ class JobQueueCluster(Blueprint[OptionsT], Cluster):
         pool : str
             The pool to scale; by default, the cluster's own.
         """
-        options = self._pool(pool)
-        count = sizes.target(
-            options, n=n, jobs=jobs if n is None else None, memory=memory, cores=cores
-        )
-        return self._request(lambda: self._runtime.scale(options.pool, count))
+        size = {"n": n, "jobs": jobs if n is None else None, "memory": memory, "cores": cores}
+        return self._request("scale", pool or DEFAULT_POOL, size)
 
     def scale_up(self, n: int = 0, memory: str | None = None, cores: int | None = None) -> Any:
         """Set the size to ``n`` jobs."""
@@ -202,19 +236,15 @@ class JobQueueCluster(Blueprint[OptionsT], Cluster):
     def scale_down(self, workers: str | Iterable[str]) -> Any:
         """Drain the jobs of these workers, given by name or address, and lower the target."""
         names = [workers] if isinstance(workers, str) else list(workers)
-        return self._request(lambda: self._runtime.stop_workers(names))
+        return self._request("stop_workers", names)
 
     def start_workers(self, n: int = 1, *, pool: str | None = None) -> Any:
         """Raise the target by ``n`` jobs, and give their ids once they are submitted."""
-        options = self._pool(pool)
-        return self._when_started(
-            self._runtime.start_jobs, options.pool, sizes.target(options, jobs=n)
-        )
+        return self._when_started("start_jobs", pool or DEFAULT_POOL, n)
 
     def stop_workers(self, ids: Jobs) -> Any:
         """Drain or cancel these jobs, and lower the target to match. Returns at once."""
-        chosen = _ids(ids)
-        return self._request(lambda: self._runtime.stop_jobs(chosen))
+        return self._request("stop_jobs", _ids(ids))
 
     def adapt(
         self, Adaptive: type[Adaptive] = Adaptive, *, pool: str | None = None, **kwargs: Any
@@ -235,93 +265,95 @@ class JobQueueCluster(Blueprint[OptionsT], Cluster):
         pool : str
             The pool to adapt; by default, the cluster's own.
         """
-        name = self._pool(pool).pool
-        return self._on_loop(lambda: self._runtime.adapt(self, name, Adaptive, kwargs))
+        made: list[Any] = []
+
+        def start_adapting() -> Any:
+            adaptive, pending = self._link.adapt(pool or DEFAULT_POOL, kwargs, Adaptive)
+            made.append(adaptive)
+            return pending
+
+        self._on_loop(start_adapting)
+        return cast("distributed.Adaptive", made[0])
 
     @property
     def _adaptive(self) -> Adaptive | None:
         """Where Dask and its tools look for the default pool's ``Adaptive``."""
-        return self._runtime.adaptives.get(DEFAULT_POOL)
+        return self._link.adaptive(DEFAULT_POOL) if isinstance(self._link, Runtime) else None
 
     @_adaptive.setter
     def _adaptive(self, value: None) -> None:
         if self._adaptive:
-            self._on_loop(lambda: self._runtime.stop_adapting(DEFAULT_POOL))
+            self._request("stop_adapting", DEFAULT_POOL)
 
-    def add_pool(self, name: str, **options: Any) -> None:
+    def add_pool(self, name: str, **options: Any) -> Any:
         """Add a kind of job, which inherits the options that it does not set."""
-        declared = self._declare_pool(name, options)
-        self._on_loop(lambda: self._runtime.add_pool(declared))
+        return self._request("add_pool", name, options)
 
     def suspend(self, jobs: Jobs | None = None) -> Any:
         """Hold queued jobs and suspend running ones; by default, all. They keep their data."""
-        return self._when_started(self._runtime.suspend, None if jobs is None else _ids(jobs))
+        return self._when_started("suspend", None if jobs is None else _ids(jobs))
 
     def resume(self, jobs: Jobs | None = None) -> Any:
         """Undo `suspend`, or a hold from outside; by default, for all jobs."""
-        return self._when_started(self._runtime.resume, None if jobs is None else _ids(jobs))
+        return self._when_started("resume", None if jobs is None else _ids(jobs))
 
     def wait_for_workers(self, n_workers: int, timeout: float | str | None = None) -> Any:
         """Wait until ``n_workers`` take tasks. Raises JobQueueError on failure or timeout."""
-        try:
-            count, seconds = values.whole(1, 10**9)(n_workers), values.duration(timeout or 0)
-        except ValueError as error:
-            raise OptionError(
-                f"Invalid n_workers={n_workers!r} or timeout={timeout!r}: {error}."
-            ) from None
-        return self._when_started(self._runtime.wait_for_workers, count, seconds or None)
+        count = parsed("n_workers", n_workers, values.whole(1, 10**9))
+        seconds = parsed("timeout", timeout or 0, values.duration)
+        wait = partial(self._when_started, "wait_for_workers", count, seconds or None)
+        return progress.show(wait, self.snapshot, count, self.asynchronous)
 
     # Looking
 
     def snapshot(self) -> Snapshot:
         """The cluster's pools, jobs and failures as they are now."""
-        return self._on_loop(self._runtime.snapshot)
+        return self._link.snapshot()
 
     @property
     def jobs(self) -> Mapping[str, Job]:
         """The live jobs, by the batch scheduler's id."""
-        return self._runtime.table.by_id.copy()
+        return self._link.jobs()
 
     @property
     def ended_jobs(self) -> Mapping[str, Job]:
         """The last 1,000 jobs to have ended, by id."""
-        return self._on_loop(lambda: dict(self._runtime.table.ended))
+        return self._link.ended_jobs()
 
     @property
     def workers(self) -> Mapping[str, Job]:
         """The jobs that are submitted and not leaving, by the stem of their workers' names."""
-        staying = (job for job in self.jobs.values() if job.state not in (DRAINING, CANCELLING))
-        return {self._runtime.job_name(job): job for job in staying}
+        return self.snapshot().staying()
 
     @property
     def requested(self) -> set[str]:
         """The names of the workers that those jobs have, or will have."""
-        return {name for job in self.workers.values() for name in self._runtime.worker_names(job)}
+        return self.snapshot().requested()
 
     @property
     def plan(self) -> set[str]:
         """As `requested`, with a stand-in name for each worker that is yet to be asked for."""
-        pools = list(self._runtime.table.pools.values())
-        wanted = sum(pool.goal.jobs * pool.options.workers_per_job for pool in pools)
-        names = sorted(self.requested)[:wanted]
-        return {*names, *(f"{self.name}-planned-{i}" for i in range(wanted - len(names)))}
+        return self.snapshot().planned()
 
     @property
-    def observed(self) -> set[str]:
-        """The names of the connected workers."""
-        return {worker["name"] for worker in list(self.scheduler_info["workers"].values())}
+    def scheduler_info(self) -> SchedulerInfo:
+        return SchedulerInfo(self._link.identity())
+
+    @scheduler_info.setter
+    def scheduler_info(self, value: object) -> None:
+        """Dask's base class sets a placeholder."""
 
     @property
     def scheduler(self) -> Scheduler:
-        return self._runtime.scheduler
+        return self._link.scheduler
 
     @property
     def security(self) -> Security:
-        return self._runtime.credentials.security
+        return self._link.security
 
     @property
     def dashboard_link(self) -> str:
-        return self._runtime.dashboard.link
+        return self._dashboard_link
 
     @property
     def job_name(self) -> str:
@@ -336,16 +368,27 @@ class JobQueueCluster(Blueprint[OptionsT], Cluster):
     ) -> Any:
         logs = await Cluster._get_logs(self, cluster, scheduler, workers)
         if cluster:
-            table = self._runtime.table
-            logs["Cluster"] = Log("\n".join(table.messages))
-            logs.update({f"Job {job_id}": Log(text) for job_id, _, text in table.failed})
+            logs["Cluster"] = Log("\n".join(await asyncio.to_thread(self._link.messages)))
+            failures = (await asyncio.to_thread(self.snapshot)).failures
+            logs.update({f"Job {job_id}": Log(text) for job_id, _, text in failures})
         return logs
 
+    @cached_property
+    def _view(self) -> NotebookView:
+        return NotebookView(self.snapshot, self.scale, self.adapt)
+
+    def _repr_html_(self, cluster_status: object = None) -> str:
+        return self._view.html()
+
+    def _widget(self) -> Any:
+        return self._view.widget()
+
+    def _ipython_display_(self, **keywords: Any) -> None:
+        self._view.display(repr(self))
+
     def __repr__(self) -> str:
-        if not hasattr(self, "status"):
-            return f"<{type(self).__name__}, not started>"
-        text: str = self._on_loop(lambda: Cluster.__repr__(self))
-        return text
+        started = hasattr(self, "status")
+        return Cluster.__repr__(self) if started else f"<{type(self).__name__}, not started>"
 
     __eq__ = object.__eq__  # Dask compares clusters by name, which two of ours may share
     __hash__ = object.__hash__

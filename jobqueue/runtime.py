@@ -1,38 +1,36 @@
-"""A running cluster: the Dask scheduler and the reconciler, on one event loop."""
+"""A cluster that runs in this process: the Dask scheduler and the reconciler, on one loop."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
-import sys
 import threading
 import time
-from collections.abc import Collection, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import reduce
-from typing import Any, cast
+from typing import Any
 
 import dask.config
-from distributed import Scheduler
+from distributed import Adaptive, Scheduler, Security
 from distributed.utils import silence_logging_cmgr
 
 from jobqueue.access import addresses, folder
 from jobqueue.access.credentials import Credentials
 from jobqueue.access.dashboard import Dashboard
-from jobqueue.access.record import Record, remove_record
+from jobqueue.access.record import HEARTBEAT, Record, retire_record
 from jobqueue.batch.guardian import Guardian
-from jobqueue.blueprint import Blueprint
+from jobqueue.blueprint import Blueprint, importable
 from jobqueue.errors import JobQueueError, OptionError
 from jobqueue.jobs import Job
 from jobqueue.options import Options
-from jobqueue.scaling import sizes, suspension, waiting
-from jobqueue.scaling.adaptive import JobAdaptive, make_adaptive
+from jobqueue.options.resolve import storable
+from jobqueue.remote import wire
+from jobqueue.scaling.controls import Controls
 from jobqueue.scaling.failures import indented
-from jobqueue.scaling.planner import Goal
 from jobqueue.scaling.plugin import ClusterPlugin
 from jobqueue.scaling.reconciler import Reconciler
-from jobqueue.scaling.shutdown import EPILOGUE_PATIENCE, shut_down
+from jobqueue.scaling.shutdown import shut_down
 from jobqueue.scaling.table import Table
 from jobqueue.snapshot import Snapshot
 
@@ -40,284 +38,235 @@ logger = logging.getLogger("jobqueue")
 
 
 class Runtime:
-    """Its methods are to be called on the cluster's event loop."""
-
-    scheduler: Scheduler
+    """The `Link` of a cluster's owner."""
 
     def __init__(self, blueprint: Blueprint[Any]) -> None:
         self._blueprint = blueprint
         self._options: Options = blueprint.options
-        self.credentials = Credentials(self._options, blueprint.folder)
-        self.dashboard = Dashboard(self._options.scheduler_options)
+        self._credentials = Credentials(self._options, blueprint.folder)
+        self._dashboard = Dashboard(self._options.scheduler_options)
         self.table = Table(blueprint.batch_system(), time.time)
         self.plugin = ClusterPlugin(self.table, blueprint.tag)
-        self.reconciler = self.plugin.reconciler = Reconciler(
-            self.table, self.plugin, blueprint.folder
-        )
-        self.adaptives: dict[str, JobAdaptive] = {}
-        #: Set once the cluster has closed, at whoever's request.
+        self.plugin.reconciler = Reconciler(self.table, self.plugin, blueprint.folder)
+        self.plugin.on_close = self._on_scheduler_close
+        self._controls = Controls(self.plugin, blueprint, blueprint.contact.name)
         self.closed = asyncio.Event()
+        self._scheduler: Scheduler | None = None
+        self._identity: dict[str, Any] = {}
+        self._record: Record | None = None
         self._cleanup = ExitStack()
         self._guardian: Guardian | None = None
-        self._ending_jobs: asyncio.Task[None] | None = None
+        self._ending_jobs: asyncio.Task[Mapping[str, str]] | None = None
         self._closing: asyncio.Task[None] | None = None
-        self._jobs_left: Mapping[str, str] = {}
-        self._graph_arrived = False
         for options in blueprint.pool_options.values():
             self.table.add_pool(options)
 
+    # Starting
+
     async def start(self) -> None:
         blueprint = self._blueprint
-        folder.create(blueprint.folder)
         for options in blueprint.pool_options.values():
             _make_log_directory(options)
+        folder.create(blueprint.folder)
         self._guardian = self._post_guardian()
-        self.credentials.write()
-        await self._start_scheduler()
-        found = addresses.candidates(self.scheduler)
-        blueprint.contact = replace(
-            blueprint.contact, address=found[0], flags=self.credentials.elsewhere
-        )
+        self._credentials.write()
+        scheduler = await self._start_scheduler()
+        found = addresses.candidates(scheduler)
+        flags = self._credentials.elsewhere
+        blueprint.contact = replace(blueprint.contact, address=found[0], flags=flags)
         environ = dask.config.get("distributed.nanny.pre-spawn-environ")
         settings = {
             "tag": blueprint.tag,
             "addresses": found,
-            "tls": self.credentials.staged,
+            "tls": self._credentials.staged,
             "environ": {name: str(value) for name, value in environ.items() if value is not None},
         }
         folder.stage_launcher(blueprint.folder, settings)
-        self._save_record([self.scheduler.address, *found])
-        threading.Thread(target=folder.prune, args=[blueprint.folder.parent], daemon=True).start()
-        self.table.spawn(self.reconciler.run())
-
-    def _post_guardian(self) -> Guardian:
-        log = self._blueprint.folder / "guardian.log"
-        try:
-            return Guardian(self._blueprint.twin().clean_up, log)
-        except Exception:  # a class from a notebook may hold what cannot be pickled
-            return Guardian(self._blueprint.twin(_importable(type(self._blueprint))).clean_up, log)
-
-    async def _start_scheduler(self) -> None:
-        options = self._options
-        if options.silence_logs:
-            self._cleanup.enter_context(silence_logging_cmgr(level=options.silence_logs))
-        self.plugin.on_graph, self.plugin.on_close = self._on_graph, self._on_scheduler_close
-        arguments = {
-            **addresses.listening_options(
-                options, self.credentials.protocol, self._blueprint.default_host
-            ),
-            **self.dashboard.scheduler_options,
-            "security": self.credentials.security,
-            "plugins": [*options.scheduler_options.get("plugins", ()), self.plugin],
-        }
-        try:
-            self.scheduler = (options.scheduler_cls or Scheduler)(**arguments)
-        except (TypeError, ValueError) as error:
-            raise OptionError(
-                f"The Dask scheduler cannot use scheduler_options: {error}"
-            ) from error
-        self.dashboard.guard(self.scheduler)
-        try:
-            await self.scheduler
-        except RuntimeError as error:
-            cause = error.__cause__ or error
-            raise JobQueueError(f"The Dask scheduler could not start: {cause}") from cause
-        self.dashboard.publish(self.scheduler)
-
-    def _save_record(self, found: list[str]) -> None:
-        blueprint, kind = self._blueprint, _importable(type(self._blueprint))
-        record = Record(
+        kind = importable(type(blueprint))
+        self._record = Record(
             tag=blueprint.tag,
             name=blueprint.contact.name,
             type=f"{kind.__module__}:{kind.__qualname__}",
             folder=str(blueprint.folder),
-            addresses=list(dict.fromkeys(found)),
-            credentials=self.credentials.for_clients,
-            options={name: s.value for name, s in blueprint.twin().options.settings.items()},
+            addresses=list(dict.fromkeys([scheduler.address, *found])),
+            credentials=self._credentials.for_clients,
+            options=storable(self._options),
+            worker_address=found[0],
+            worker_flags=dict(flags),
         )
+        self._record.save()
+        threading.Thread(target=folder.prune, args=[blueprint.folder.parent], daemon=True).start()
+        self.table.spawn(self.plugin.reconciler.run())
+        self.table.spawn(self._show_signs_of_life(self._record))
+
+    def _post_guardian(self) -> Guardian:
+        blueprint, log = self._blueprint, self._blueprint.folder / "guardian.log"
         try:
-            record.save()
-        except OSError as error:
-            logger.warning("Other processes will not find this cluster: %s", error)
+            return Guardian(blueprint.twin().clean_up, log)
+        except Exception:  # a class from a notebook may hold what cannot be pickled
+            return Guardian(blueprint.twin(importable(type(blueprint))).clean_up, log)
 
-    # Scaling
+    async def _start_scheduler(self) -> Scheduler:
+        options, credentials = self._options, self._credentials
+        if options.silence_logs:
+            self._cleanup.enter_context(silence_logging_cmgr(level=options.silence_logs))
+        arguments = {
+            **addresses.listening_options(
+                options, credentials.protocol, self._blueprint.default_host
+            ),
+            **self._dashboard.scheduler_options,
+            "security": credentials.security,
+            "plugins": [*options.scheduler_options.get("plugins", ()), self.plugin],
+        }
+        try:
+            scheduler: Scheduler = (options.scheduler_cls or Scheduler)(**arguments)
+        except (TypeError, ValueError, OSError) as error:
+            raise OptionError(
+                f"The Dask scheduler cannot use scheduler_options: {error}"
+            ) from error
+        self._scheduler = scheduler
+        self._dashboard.guard(scheduler)
+        scheduler.handlers["jobqueue"] = wire.handler(self, self._blueprint.tag)
+        try:
+            await scheduler
+        except RuntimeError as error:
+            cause = error.__cause__ or error
+            raise JobQueueError(f"The Dask scheduler could not start: {cause}") from cause
+        self._dashboard.publish(scheduler)
+        self._identity = scheduler.identity()
+        return scheduler
 
-    def scale(self, pool: str, jobs: int) -> None:
-        self.check_open()
-        self.stop_adapting(pool)
-        self.reconciler.request(self.table.pool(pool), Goal(jobs))
+    async def _show_signs_of_life(self, record: Record) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT)
+            record.touch()
 
-    async def start_jobs(self, pool: str, count: int) -> list[str]:
-        self.scale(pool, self.table.pool(pool).goal.jobs + count)
-        return await waiting.for_ids(self.table, self.table.pool(pool), count) if count else []
+    # Changing
 
-    def stop_jobs(self, ids: Collection[str]) -> None:
-        self.reconciler.stop_jobs(self._find(ids))
+    def call(self, method: str, *arguments: Any) -> Any:
+        own = method in ("add_pool", "shutdown")
+        return getattr(self if own else self._controls, method)(*arguments)
 
-    def stop_workers(self, workers: Collection[Any]) -> None:
-        """Give up the jobs of workers that are named, or given by address."""
-        known = self.plugin.identities
-        names = {str(known[w]["name"] if w in known else w) for w in workers}
-        jobs = [
-            job
-            for job in self.table.by_number.values()
-            if not names.isdisjoint([*job.workers, *self.worker_names(job), self.job_name(job)])
-        ]
-        self.reconciler.stop_jobs(jobs)
+    def adapt(self, pool: str, arguments: Mapping[str, Any], kind: type) -> tuple[Adaptive, None]:
+        return self._controls.adapt(pool, arguments, kind), None
 
-    def adapt(
-        self, cluster: Any, pool: str, kind: type, arguments: Mapping[str, Any]
-    ) -> JobAdaptive:
-        self.check_open()
-        chosen = self.table.pool(pool)
-        if earlier := self.adaptives.get(pool):
-            arguments = sizes.updated(earlier.arguments, arguments)
-        limits = sizes.limits(chosen.options, arguments)
-        adaptive = make_adaptive(kind, cluster, self.reconciler, chosen, limits, arguments)
-        self.stop_adapting(pool)
-        self.adaptives[pool] = adaptive
-        self.reconciler.request(chosen, replace(chosen.goal, adaptive_maximum=limits.maximum))
-        self._on_graph()
-        return adaptive
-
-    def stop_adapting(self, pool: str) -> None:
-        if adaptive := self.adaptives.pop(pool, None):
-            adaptive.stop(reason="replaced by a newer request")
-
-    def _on_graph(self) -> None:
-        """Adapt at once to new tasks, and not at the next interval."""
-
-        async def adapt_all() -> None:
-            await asyncio.sleep(0.02)  # a loop of submit() calls makes one array
-            self._graph_arrived = False
-            for adaptive in list(self.adaptives.values()):
-                if adaptive.state == "running":
-                    await adaptive.adapt()
-
-        starved = any(len(self.table.pools[name].jobs) == 0 for name in self.adaptives)
-        if starved and not self._graph_arrived and not self.table.closing:
-            self._graph_arrived = True
-            self.table.spawn(adapt_all())
-
-    def add_pool(self, options: Options) -> None:
+    def add_pool(self, name: str, overrides: Mapping[str, Any]) -> None:
+        options = self._blueprint.declare_pool(name, overrides)
         _make_log_directory(options)
         self.table.add_pool(options)
+        if self._record:
+            pools = self._record.options.setdefault("pools", {})
+            pools[name] = storable(options, only=overrides)
+            self._record.save()
 
-    async def suspend(self, ids: Collection[str] | None) -> None:
-        await self.submitted()
-        await suspension.suspend(self.reconciler, self._find(ids))
+    async def shutdown(self) -> list[str]:
+        """Close, but answer before the connections go. Gives the jobs that are left."""
+        left = await asyncio.shield(self._end_jobs_once())
+        self.close_once()
+        return list(left)
 
-    async def resume(self, ids: Collection[str] | None) -> None:
-        await suspension.resume(self.reconciler, self._find(ids))
+    # Reading
 
-    async def submitted(self) -> None:
-        """Wait until each job that is wanted has been put to the batch scheduler."""
-        if not self.table.closing:
-            self.reconciler.step()
-        if submissions := [p.submitting for p in self.table.pools.values() if p.submitting]:
-            await asyncio.wait(submissions)
+    @property
+    def scheduler(self) -> Scheduler:
+        if self._scheduler is None:
+            raise JobQueueError("The cluster has not started: await it first.")
+        return self._scheduler
 
-    async def wait_for_workers(self, count: int, timeout: float | None) -> None:
-        def connected() -> tuple[int, int]:
-            return len(self.scheduler.running), len(self.scheduler.workers)
+    @property
+    def security(self) -> Security:
+        return self._credentials.security
 
-        await waiting.for_workers(self.table, count, timeout, connected)
+    def adaptive(self, pool: str) -> Adaptive | None:
+        return self._controls.adaptives.get(pool)
 
-    def _find(self, ids: Collection[str] | None) -> list[Job]:
-        table = self.table
-        if ids is None:
-            return list(table.by_id.values())
-        if unknown := [i for i in ids if i not in table.by_id and i not in table.ended]:
-            raise OptionError(f"This cluster has no job {unknown[0]!r}.")
-        return [table.by_id[i] for i in dict.fromkeys(ids) if i in table.by_id]
+    def jobs(self) -> dict[str, Job]:
+        return self.table.by_id.copy()
 
-    def check_open(self) -> None:
-        if self.table.closing:
-            raise JobQueueError("The cluster is closed.")
+    def ended_jobs(self) -> dict[str, Job]:
+        return dict(self.table.ended)
+
+    def messages(self) -> Sequence[str]:
+        return list(self.table.messages)
+
+    def identity(self) -> dict[str, Any]:
+        workers = self.plugin.identities.copy()
+        return self._identity | {
+            "workers": workers,
+            "n_workers": len(workers),
+            "total_threads": sum(worker["nthreads"] for worker in workers.values()),
+            "total_memory": sum(worker["memory_limit"] for worker in workers.values()),
+        }
 
     def snapshot(self) -> Snapshot:
-        table, contact = self.table, self._blueprint.contact
-        minima = {name: adaptive.limits.minimum for name, adaptive in self.adaptives.items()}
+        table, identity = self.table, self.identity()
+        minima = {name: a.limits.minimum for name, a in self._controls.adaptives.copy().items()}
         jobs = list(table.by_number.values())
-        started = hasattr(self, "scheduler")
+        status = "closing" if table.closing else "running" if self._identity else "created"
         return Snapshot(
-            name=contact.name,
+            name=self._blueprint.contact.name,
             type=type(self._blueprint).__name__,
-            status="closed" if table.closing else "running" if started else "created",
-            address=self.scheduler.address_safe if started else "",
-            dashboard_link=self.dashboard.link,
+            status="closed" if self.closed.is_set() else status,
+            address=identity.get("address", ""),
+            dashboard_link=self._dashboard.link,
             time=table.clock(),
-            pools=[pool.snapshot(minima.get(name, 0)) for name, pool in table.pools.items()],
+            pools=[pool.snapshot(minima.get(pool.name, 0)) for pool in list(table.pools.values())],
             jobs=jobs,
             failures=list(table.failed),
-            workers=len(self.plugin.identities),
-            threads=sum(worker["nthreads"] for worker in self.plugin.identities.values()),
+            workers=identity["n_workers"],
+            threads=identity["total_threads"],
             core_hours=(table.core_seconds + sum(map(table.spent, jobs))) / 3600,
             timeline=list(table.timeline),
         )
 
-    def job_name(self, job: Job) -> str:
-        return f"{self._blueprint.contact.name}-{job.number}"
-
-    def worker_names(self, job: Job) -> list[str]:
-        """What the job's workers are, or will be, called."""
-        options = self.table.options(job)
-        ranks = (options.nodes, len(options.worker_threads))
-
-        def extend(names: list[str], count: int) -> list[str]:
-            return [f"{name}-{i}" for name in names for i in range(count)] if count > 1 else names
-
-        return reduce(extend, ranks, [self.job_name(job)])
-
     # Closing
 
     async def close(self) -> None:
-        self._closing = self._closing or asyncio.create_task(self._close())
-        await asyncio.shield(self._closing)
+        await asyncio.shield(self.close_once())
 
     async def _on_scheduler_close(self) -> None:
         """The scheduler may close first, at a client's request or when it has been idle."""
-        self._closing = self._closing or asyncio.create_task(self._close())
+        self.close_once()
         await self._end_jobs_once()
 
-    def _end_jobs_once(self) -> asyncio.Task[None]:
+    def close_once(self) -> asyncio.Task[None]:
+        self._closing = self._closing or asyncio.create_task(self._close())
+        return self._closing
+
+    def _end_jobs_once(self) -> asyncio.Task[Mapping[str, str]]:
         self._ending_jobs = self._ending_jobs or asyncio.create_task(self._end_jobs())
         return self._ending_jobs
 
-    async def _end_jobs(self) -> None:
-        for pool in list(self.adaptives):
-            self.stop_adapting(pool)
+    async def _end_jobs(self) -> Mapping[str, str]:
+        for pool in list(self._controls.adaptives):
+            self._controls.stop_adapting(pool)
         # Dask would report each result that goes with the workers as a loss.
         dask_logger = logging.getLogger("distributed.scheduler")
         dask_logger.addFilter(quiet := lambda record: "Removing worker" not in str(record.msg))
         self._cleanup.callback(dask_logger.removeFilter, quiet)
         self.plugin.dismiss_launchers(None)
-        has_epilogue = any(p.options.job_script_epilogue for p in self.table.pools.values())
-        patience = self.table.batch.close_patience or self._options.command_timeout + 10
-        self._jobs_left = await shut_down(
-            self.reconciler, patience + EPILOGUE_PATIENCE * has_epilogue
-        )
+        left = await shut_down(self.plugin.reconciler)
+        if left:
+            words = "\n".join(list(dict.fromkeys(left.values()))[:5])
+            message = (
+                f"These jobs could not be cancelled: {', '.join(list(left)[:200])}. "
+                f"A background process will keep trying.\n{indented(words)}"
+            )
+            self.table.say(logging.ERROR, message)
+        return left
 
     async def _close(self) -> None:
-        blueprint, finished = self._blueprint, False
+        blueprint, table, finished = self._blueprint, self.table, False
         try:
-            await self._end_jobs_once()
-            finished = not self._jobs_left
-            if hasattr(self, "scheduler"):
-                await self.scheduler.close()
+            finished = not await self._end_jobs_once()
+            if self._scheduler:
+                await self._scheduler.close()
         finally:
             folder.remove_credentials(blueprint.folder)
             if finished:
-                failed = bool(self.table.failed) or any(p.error for p in self.table.pools.values())
+                retire_record(blueprint.tag, blueprint.folder)
+                failed = bool(table.failed) or any(pool.error for pool in table.pools.values())
                 folder.retire(blueprint.folder, failed=failed)
-                remove_record(blueprint.tag)
-            elif self._jobs_left:
-                words = "\n".join(list(dict.fromkeys(self._jobs_left.values()))[:5])
-                message = (
-                    f"These jobs could not be cancelled: {', '.join(list(self._jobs_left)[:200])}. "
-                    f"A background process will keep trying.\n{indented(words)}"
-                )
-                self.table.say(logging.ERROR, message)
             if self._guardian:
                 self._guardian.release(clean_up=not finished)
             self._cleanup.close()
@@ -330,13 +279,3 @@ def _make_log_directory(options: Options) -> None:
             options.log_directory.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise OptionError(f"Cannot make {options.quote('log_directory')}: {error}") from None
-
-
-def _importable(kind: type[Any]) -> type[Any]:
-    """The nearest class in ``kind``'s ancestry that another process can import."""
-    for ancestor in kind.__mro__:
-        with suppress(KeyError, AttributeError):
-            module = sys.modules[ancestor.__module__]
-            if module.__name__ != "__main__" and getattr(module, ancestor.__qualname__) is ancestor:
-                return cast("type[Any]", ancestor)
-    return kind

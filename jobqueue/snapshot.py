@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from jobqueue.jobs import Job
+from jobqueue.jobs import CANCELLING, DRAINING, Job
 
 
 class Sample(NamedTuple):
@@ -42,13 +42,20 @@ class PoolSnapshot:
     queue: str | None
     walltime: str | None
 
+    def worker_names(self, stem: str) -> list[str]:
+        """What the workers of a job are called: the stem, the node's rank, the process's rank."""
+        names = [stem]
+        for count in (self.nodes, self.workers_per_job // self.nodes):
+            names = [f"{name}-{i}" for name in names for i in range(count)] if count > 1 else names
+        return names
+
 
 @dataclass(frozen=True)
 class Snapshot:
     name: str
     #: The name of the cluster's class.
     type: str
-    #: "created", "running" or "closed".
+    #: "created", "running", "closing" or "closed".
     status: str
     address: str
     dashboard_link: str
@@ -65,3 +72,20 @@ class Snapshot:
     core_hours: float
     #: At most a few hundred samples, which cover the cluster's whole life.
     timeline: Sequence[Sample]
+
+    def staying(self) -> dict[str, Job]:
+        """The jobs that are submitted and not leaving, by the stem of their workers' names."""
+        jobs = (job for job in self.jobs if job.id and job.state not in (DRAINING, CANCELLING))
+        return {f"{self.name}-{job.number}": job for job in jobs}
+
+    def requested(self) -> set[str]:
+        """The names of the workers that those jobs have, or will have."""
+        pools = {pool.name: pool for pool in self.pools}
+        jobs = self.staying().items()
+        return {name for stem, job in jobs for name in pools[job.pool].worker_names(stem)}
+
+    def planned(self) -> set[str]:
+        """As `requested`, with a stand-in name for each worker that is yet to be asked for."""
+        wanted = sum(pool.target * pool.workers_per_job for pool in self.pools)
+        names = sorted(self.requested())[:wanted]
+        return {*names, *(f"{self.name}-planned-{i}" for i in range(wanted - len(names)))}

@@ -36,7 +36,7 @@ def create(folder: Path) -> None:
     try:
         if folder.parent == home():
             home().mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, parents=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise JobQueueError(
             f"Cannot make the cluster's folder {folder}: {error.strerror}. "

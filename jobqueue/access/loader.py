@@ -27,7 +27,7 @@ def load(info: Mapping[str, Any]) -> Any:
     from jobqueue.access.addresses import is_same
     from jobqueue.access.record import records
 
-    for record in sorted(records(), key=lambda record: -record.created):
+    for record in reversed(list(records())):
         if record.credentials and is_same(info["address"], record.addresses, record.host):
             return Security(require_encryption=True, **record.credentials)
     return import_term(_users_own[0])(info) if _users_own else None

@@ -164,7 +164,7 @@ class SLURMCluster(JobQueueCluster[SlurmOptions]):
         return [next(p.parent.glob(p.name), p) if "*" in p.name else p for p in paths]
 
     def _logs_to_folder(self, patterns: Sequence[str]) -> bool:
-        return len(patterns) == 1 and patterns[0].endswith(f"{self.tag}/%j.log")
+        return len(patterns) == 1 and patterns[0].endswith(f"{self.folder.name}/%j.log")
 
     def _command(self, argv: Sequence[str], site: str | None, stdin: str | None = None) -> Command:
         # Variables that describe the job in which this process runs would reshape new jobs,

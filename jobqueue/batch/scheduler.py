@@ -174,6 +174,10 @@ class CommandScheduler(BatchSystem):
     def forget(self, job_id: str) -> None:
         self._receipts.forget(job_id)
 
+    async def leftovers(self) -> Collection[str]:
+        self._receipts.recover(self._dialect.parse_submit)
+        return sorted((await self._live(self._receipts.ids))[0])
+
     async def sweep(self, patience: float) -> Collection[str]:
         started, pause = time.monotonic(), 0.25
         cancelled: set[str] = set()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
-from jobqueue.jobs import Report
+from jobqueue.jobs import CANCELLING, ENDED, Report
 from jobqueue.options import Options
 
 
@@ -88,6 +88,10 @@ class BatchSystem(ABC):
         This is for a cluster whose process is gone. It keeps trying for ``patience`` seconds,
         and gives the ids that are left.
         """
+
+    async def leftovers(self) -> Collection[str]:
+        """The ids of the jobs that `sweep` would cancel."""
+        return [r.id for r in await self.status([]) if r.state not in (CANCELLING, ENDED)]
 
     def forget(self, job_id: str) -> None:  # noqa: B027
         """Drop what is kept about a job that has ended."""

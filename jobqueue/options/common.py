@@ -169,6 +169,25 @@ class Options:
         empty={},
         shared=True,
     )
+    detach: bool = option(
+        boolean,
+        "Run the scheduler in a process of its own, which outlives this one.",
+        False,
+        **_KEYWORD_ONLY,
+    )
+    scheduler_job: Mapping[str, Any] = option(
+        values.keywords,
+        "Run that process as a batch job, with these options: {'cores': 2, 'memory': '8GB', "
+        "'walltime': '8:00:00'}. It implies detach.",
+        empty={},
+        shared=True,
+    )
+    idle_timeout: float | None = option(
+        duration,
+        "How long a detached cluster lives with no client and no work; 0 for ever.",
+        "1h",
+        shared=True,
+    )
     shared_temp_directory: Path | None = option(
         values.local_path,
         "Where the cluster makes its private folder, which the compute nodes must see. By "

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import json
 import logging
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
 import dask.config
@@ -17,6 +20,7 @@ from jobqueue.options.declare import Declaration, declarations, yaml_key
 logger = logging.getLogger("jobqueue")
 
 O = TypeVar("O", bound=Options)  # noqa: E741
+T = TypeVar("T")
 Layer = dict[str, Setting]
 
 _SCHEDULER_KEYWORDS = {
@@ -28,6 +32,7 @@ _SCHEDULER_KEYWORDS = {
     "dashboard_address": "dashboard_address",
     "dashboard": "dashboard",
 }
+_PROFILE_KEYS = ("type", "version", "default-profile")
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 200
 
@@ -58,29 +63,73 @@ def resolve_pool(base: O, pool: str, overrides: Mapping[str, Any]) -> O:
     return _build(type(base), [layer, inherited], pool=pool)
 
 
+def restore(options_class: type[O], stored: Mapping[str, Any]) -> O:
+    """The options that `storable` gave, whatever the YAML says by now."""
+    return _build(
+        options_class, [{name: Setting(value, "keyword") for name, value in stored.items()}]
+    )
+
+
+def storable(options: Options, only: Iterable[str] | None = None) -> dict[str, Any]:
+    """The options that were set, as JSON values, but for those that may hold secrets."""
+    declared = declarations(type(options))
+    names = options.settings.keys() & (declared if only is None else only)
+    stored = {}
+    for name in sorted(name for name in names if not declared[name].private):
+        value, typed = getattr(options, name), options.settings[name].value
+        stored[name] = value if isinstance(value, Path) else "" if typed is None else typed
+    if only is None and options.pools:
+        pools = {
+            name: resolve_pool(options, name, own or {}) for name, own in options.pools.items()
+        }
+        stored["pools"] = {
+            name: storable(pool, _own_names(options, pool)) for name, pool in pools.items()
+        }
+    return dict(json.loads(json.dumps(stored, default=plain, skipkeys=True)))
+
+
+def _own_names(base: Options, pool: Options) -> list[str]:
+    return [
+        name for name, setting in pool.settings.items() if setting is not base.settings.get(name)
+    ]
+
+
+def plain(value: Any) -> Any:
+    """For JSON: a value in a form that its option reads back the same."""
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():f}s"
+    return list(value) if isinstance(value, Iterable) else str(value)
+
+
 def _build(options_class: type[O], layers: Sequence[Layer], **fixed: Any) -> O:
-    settings, parsed = {}, {}
+    settings, checked = {}, {}
     for name, declaration in declarations(options_class).items():
         setting = next((layer[name] for layer in layers if name in layer), None)
         if setting is None:
             continue
         settings[name] = setting
         if not _blank(setting.value):
-            parsed[name] = _parse(name, declaration, setting)
+            checked[name] = _parse(name, declaration, setting)
         elif declaration.nullable:
-            parsed[name] = None
-    return options_class(settings=settings, **fixed, **parsed)
+            checked[name] = None
+    return options_class(settings=settings, **fixed, **checked)
+
+
+def parsed(name: str, value: Any, parse: Callable[[Any], T], origin: str = "keyword") -> T:
+    try:
+        return parse(value)
+    except ValueError as error:
+        where = "" if origin == "keyword" else f" (from {origin})"
+        shown = name if value is ... else f"{name}={_brief.repr(value)}"
+        raise OptionError(f"Invalid {shown}{where}: {error}.") from None
 
 
 def _parse(name: str, declaration: Declaration, setting: Setting) -> Any:
-    try:
-        if declaration.check_yaml and setting.origin != "keyword":
-            declaration.check_yaml(setting.value)
-        return declaration.parse(setting.value)
-    except ValueError as error:
-        shown = name if declaration.private else f"{name}={_brief.repr(setting.value)}"
-        origin = "" if setting.origin == "keyword" else f" (from {setting.origin})"
-        raise OptionError(f"Invalid {shown}{origin}: {error}.") from None
+    if declaration.check_yaml and setting.origin != "keyword":
+        parsed(name, setting.value, declaration.check_yaml, setting.origin)
+    if declaration.private:  # its value stays out of the error
+        return parsed(name, ..., lambda _: declaration.parse(setting.value), setting.origin)
+    return parsed(name, setting.value, declaration.parse, setting.origin)
 
 
 def _blank(value: Any) -> bool:
@@ -147,6 +196,8 @@ def _yaml_layer(
     for typed, value in content.items():
         key = str(typed).strip().replace("_", "-")
         name = keys.get(key) or old_keys.get(key)
+        if key in _PROFILE_KEYS:
+            continue
         if name and (not _blank(value) or declared[name].nullable):
             _add(layer, name, Setting(value, f"{path}.{typed}"), is_old=key not in keys)
         elif (

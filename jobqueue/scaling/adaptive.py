@@ -11,10 +11,10 @@ from dask.utils import parse_timedelta
 from distributed import Adaptive
 
 from jobqueue.errors import OptionError
+from jobqueue.scaling import sizes
 from jobqueue.scaling.demand import Follower, Limits, jobs_wanted
 from jobqueue.scaling.pool import Pool
 from jobqueue.scaling.reconciler import Reconciler
-from jobqueue.scaling.sizes import LIMIT_NAMES
 
 SETTINGS = ("interval", "wait_count", "target_duration", "worker_key")
 
@@ -55,11 +55,10 @@ def make_adaptive(
     cluster: Any,
     reconciler: Reconciler,
     pool: Pool,
-    limits: Limits,
     arguments: Mapping[str, Any],
 ) -> JobAdaptive:
     """``kind`` may be the user's subclass of ``Adaptive``, whose ``target`` is then followed."""
-    settings = {name: value for name, value in arguments.items() if name not in LIMIT_NAMES}
+    settings = {name: value for name, value in arguments.items() if name not in sizes.LIMIT_NAMES}
     if not (isinstance(kind, type) and issubclass(kind, Adaptive)):
         raise OptionError(f"Adaptive must be a subclass of distributed.Adaptive, not {kind!r}.")
     if kind is Adaptive:
@@ -74,7 +73,7 @@ def make_adaptive(
             parse_timedelta(settings.get(name) or configured)
         except (KeyError, ValueError, TypeError):
             raise OptionError(f"Invalid {name}={settings.get(name)!r}: expected a time.") from None
-    workers = pool.options.workers_per_job
+    limits, workers = sizes.limits(pool.options, arguments), pool.options.workers_per_job
     adaptive: JobAdaptive = kind(
         cluster, minimum=limits.minimum * workers, maximum=limits.maximum * workers, **settings
     )

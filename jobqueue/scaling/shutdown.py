@@ -9,6 +9,7 @@ from contextlib import suppress
 from jobqueue.batch.system import Verb
 from jobqueue.errors import JobQueueError
 from jobqueue.jobs import CANCELLING, ENDED, Ending, Job
+from jobqueue.options import DEFAULT_POOL
 from jobqueue.scaling.reconciler import Reconciler
 from jobqueue.scaling.table import Table
 
@@ -17,9 +18,11 @@ EPILOGUE_PATIENCE = 60.0
 CANCEL_ATTEMPTS = 3
 
 
-async def shut_down(reconciler: Reconciler, patience: float) -> dict[str, str]:
-    """Give, for each job that is left after ``patience`` seconds, the scheduler's words."""
+async def shut_down(reconciler: Reconciler) -> dict[str, str]:
+    """Give, for each job that is left when time is up, the scheduler's words."""
     table = reconciler.table
+    options = table.pools[DEFAULT_POOL].options
+    patience = (table.batch.close_patience or options.command_timeout) + _exit_patience(table)
     table.closing = True
     table.changed()
     words = {}
@@ -32,6 +35,11 @@ async def shut_down(reconciler: Reconciler, patience: float) -> dict[str, str]:
     words = reconciler.departures.refusals | words
     names = [job.id or f"{job.number} (id unknown)" for job in table.by_number.values()]
     return {name: words.get(name, silence) for name in [*names, *words.keys() - table.ended]}
+
+
+def _exit_patience(table: Table) -> float:
+    has_epilogue = any(pool.options.job_script_epilogue for pool in table.pools.values())
+    return EPILOGUE_PATIENCE if has_epilogue else EXIT_PATIENCE
 
 
 async def _end_jobs(reconciler: Reconciler) -> dict[str, str]:
@@ -47,8 +55,7 @@ async def _end_jobs(reconciler: Reconciler) -> dict[str, str]:
         end_the_rest()
 
     # Jobs that were told to exit get time to do so, or they would end as cancelled.
-    has_epilogue = any(pool.options.job_script_epilogue for pool in table.pools.values())
-    exit_by = table.clock() + (EPILOGUE_PATIENCE if has_epilogue else EXIT_PATIENCE)
+    exit_by = table.clock() + _exit_patience(table)
     await _until(table, lambda job: not job.launchers, exit_by)
     strays = await _await_exits(reconciler, exit_by)
     refused = dict(await table.batch.control(Verb.CANCEL, strays)) if strays else {}

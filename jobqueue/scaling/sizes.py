@@ -36,7 +36,7 @@ def in_jobs(options: Options, name: str, value: Any) -> float:
     return count / (options.cores * options.nodes if "cores" in name else options.workers_per_job)
 
 
-def target(options: Options, **sizes: Any) -> int:
+def target(options: Options, sizes: Mapping[str, Any]) -> int:
     """The fewest jobs that give at least each of these sizes."""
     given = [in_jobs(options, name, value) for name, value in sizes.items() if value is not None]
     jobs = math.ceil(max(given, default=0))

@@ -7,13 +7,14 @@ import gc
 import importlib
 import itertools
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import click
 import dask.config
-from distributed import Nanny
+from distributed import Nanny, Security
 from distributed.cli import dask_worker
 from distributed.core import Status
 from distributed.nanny import WorkerProcess
@@ -23,6 +24,12 @@ from distributed.versions import get_versions
 from . import preload
 from .errors import LaunchError
 from .processes import fork_server
+
+_WORKER_IMPORTS = (
+    "dask.multiprocessing",
+    "multiprocessing.synchronize",
+    "tornado.platform.asyncio",
+)
 
 
 def parse(flags: list[str]) -> dict[str, Any]:
@@ -49,11 +56,34 @@ def prepared(params: dict[str, Any]) -> Iterator[None]:
         gc.enable()
         yield
         return
-    for module in ["dask.multiprocessing", *dask.config.get("distributed.worker.http.routes")]:
+    modules = [*_WORKER_IMPORTS, *dask.config.get("distributed.worker.http.routes")]
+    for module in [*modules, "numpy.random"] if "numpy" in sys.modules else modules:
         importlib.import_module(module)
     get_versions()
+    _share_tls_contexts()
+    security = Security(
+        tls_ca_file=params["tls_ca_file"],
+        tls_worker_cert=params["tls_cert"],
+        tls_worker_key=params["tls_key"],
+    )
+    security.get_connection_args("worker")
+    security.get_listen_args("worker")
     with fork_server(preload.ENDING_SIGNALS):
         yield
+
+
+def _share_tls_contexts() -> None:
+    """Each nanny and worker would build the same contexts, several times over."""
+    build: Any = Security._get_tls_context
+    contexts = {}
+
+    def get_tls_context(security: Any, tls: dict[str, Any], purpose: Any) -> Any:
+        key = (*tls.values(), purpose, security.tls_min_version, security.tls_max_version)
+        if key not in contexts:
+            contexts[key] = build(security, tls, purpose)
+        return contexts[key]
+
+    Security._get_tls_context = get_tls_context  # type: ignore[method-assign]
 
 
 def run(params: dict[str, Any], address: str, spare_threads: int, gpus: int) -> None:

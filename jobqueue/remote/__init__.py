@@ -1,0 +1,1 @@
+"""Clusters in other processes: start one, find it, drive it, and clean up after it."""

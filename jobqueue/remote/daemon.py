@@ -1,0 +1,70 @@
+"""The process of a detached cluster: ``python -m jobqueue.remote.daemon FOLDER``."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import pickle
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import dask.config
+
+from jobqueue.core import JobQueueCluster
+from jobqueue.errors import JobQueueError
+from jobqueue.remote.detach import ORDER
+from jobqueue.runtime import Runtime
+
+_STARTER_PIPE = 3
+
+
+async def serve(folder: Path, starter_waits: bool) -> None:
+    kind, options, tag, config = pickle.loads((folder / ORDER).read_bytes())
+    (folder / ORDER).unlink()
+    dask.config.update(dask.config.config, config)
+    cluster: JobQueueCluster[Any] = kind.assembled(options, tag, folder)
+    runtime = Runtime(cluster)
+    cluster.run_with(runtime)
+    for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR2):
+        asyncio.get_running_loop().add_signal_handler(signum, runtime.close_once)
+    async with cluster:
+        if starter_waits:
+            os.close(_STARTER_PIPE)
+        await _until_idle(runtime, options.idle_timeout)
+
+
+async def _until_idle(runtime: Runtime, idle_timeout: float | None) -> None:
+    scheduler, busy_at = runtime.scheduler, time.time()
+    while not runtime.closed.is_set():
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(runtime.closed.wait(), 1)
+        awaits_jobs = (scheduler.queued or scheduler.unrunnable) and runtime.table.by_number
+        if scheduler.client_comms or awaits_jobs:
+            busy_at = time.time()
+        requests = (pool.requested_at for pool in runtime.table.pools.values())
+        busy_at = max(busy_at, runtime.plugin.last_activity, *requests)
+        if idle_timeout and time.time() - busy_at > idle_timeout:
+            logging.getLogger("jobqueue").warning(
+                "Stopping after idle_timeout with no client and no work."
+            )
+            return
+
+
+def main(folder: str, *flags: str) -> None:
+    starter_waits = "--notify" in flags
+    if starter_waits:
+        os.set_inheritable(_STARTER_PIPE, False)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        asyncio.run(serve(Path(folder), starter_waits))
+    except JobQueueError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

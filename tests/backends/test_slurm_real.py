@@ -1,0 +1,347 @@
+"""Clusters on a real Slurm. Faults come from wrappers around its real commands."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from distributed import Client
+from support import output, states, until
+from support.slurm import SCANCEL, SCONTROL, listed, small_cluster, unique_name
+from support.wrappers import Wrappers
+
+from jobqueue import JobQueueError
+
+pytestmark = pytest.mark.usefixtures("slurm")
+CI = Path(__file__).parents[2] / "ci"
+
+
+@pytest.fixture
+def commands(tmp_path, monkeypatch):
+    return Wrappers(tmp_path / "bin", monkeypatch, "sbatch", "squeue", "scancel")
+
+
+@pytest.fixture
+def own_slurm(open_folder, monkeypatch, worker_id):
+    """Start a second Slurm, which a test may configure and restart."""
+    port = 17000 + 10 * int(worker_id.strip("gwmaster") or 0)
+
+    def start(extra=""):
+        env = {**os.environ, "SLURM_BASE_PORT": str(port), "SLURM_EXTRA_CONF": extra}
+        subprocess.run([CI / "schedulers/slurm", "start", open_folder], env=env, check=True)
+        monkeypatch.setenv("SLURM_CONF", str(open_folder / "slurm.conf"))
+
+    yield start
+    subprocess.run([CI / "schedulers/slurm", "stop", open_folder], check=True)
+
+
+def test_jobs_compute_and_end_as_completed():
+    with small_cluster(cores=2, walltime="1:00:00") as cluster:
+        cluster.scale(jobs=2)
+        assert Client(cluster).submit(sum, [1, 2]).result() == 3
+        cluster.wait_for_workers(4)
+        assert sorted(cluster.jobs) == listed(cluster)
+        job = next(iter(cluster.jobs.values()))
+        assert until(lambda: job.deadline) - job.started_at == pytest.approx(3600, abs=5)
+        assert "Start worker" in job.log()
+    assert listed(cluster, states="PD,R") == []
+    until(lambda: listed(cluster, "%T", "all") == ["COMPLETED"] * 2)
+
+
+def test_five_thousand_jobs_take_a_few_commands_and_few_files(commands, own_slurm):
+    own_slurm()
+    name = unique_name()
+    script = f"""
+import resource, time
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+from jobqueue import SLURMCluster
+with SLURMCluster(cores=1, memory="1GB", queue="parked", job_name="{name}") as cluster:
+    print(len(cluster.start_workers(5000)))
+"""
+    assert output(sys.executable, "-c", script) == "5000\n"
+    assert (len(commands.calls("sbatch")), len(commands.calls("scancel"))) == (5, 5)
+    assert listed(name) == []
+
+
+@pytest.mark.parametrize(("limit", "most_calls"), [(8, 8), (0, 25)])
+def test_arrays_shrink_to_the_sites_limit(own_slurm, commands, limit, most_calls):
+    own_slurm(f"MaxArraySize={limit}")
+    with small_cluster(queue="parked") as cluster:
+        assert sorted(cluster.start_workers(20)) == listed(cluster)
+        assert len(cluster.jobs) == 20
+        assert len(commands.calls("sbatch")) <= most_calls
+
+
+def test_array_false_submits_single_jobs():
+    with small_cluster(queue="parked", array=False) as cluster:
+        assert all(job_id.isdigit() for job_id in cluster.start_workers(10))
+        cluster.scale(4)
+        until(lambda: len(listed(cluster)) == 4)
+
+
+def test_the_users_name_and_comment_survive_as_text():
+    name = f'{unique_name()} a; touch x "$(id)" #1'
+    with small_cluster(job_name=name, job_extra_directives=['--comment="my run"']) as cluster:
+        cluster.scale(1)
+        cluster.wait_for_workers(1)
+        assert listed(name, "%j|%k") == [f"{name}|my run"]
+    assert list(Path.cwd().iterdir()) == []
+
+
+def test_logs_go_to_a_new_log_directory_and_variables_expand_on_the_node(home):
+    options = {
+        "log_directory": "~/my 100% logs",
+        "local_directory": f"{home}/$SLURM_JOB_NAME/my run",
+    }
+    with small_cluster(n_workers=2, **options) as cluster:
+        cluster.wait_for_workers(2)
+        for job in cluster.jobs.values():
+            until(lambda job=job: f"{home}/{cluster.job_name}/my run/" in job.log())
+        assert len(list((home / "my 100% logs").glob(f"{cluster.job_name}-*.err"))) == 2
+
+
+def test_the_script_works_when_submitted_by_hand():
+    with small_cluster() as cluster:
+        job_id = output("sbatch", "--parsable", input=cluster.job_script()).strip()
+        cluster.wait_for_workers(1)
+        assert (cluster.jobs, listed(cluster)) == ({}, [job_id])
+    until(lambda: listed(cluster, "%T", "all") == ["COMPLETED"])
+
+
+def test_a_notebook_that_runs_in_a_job_passes_none_of_that_jobs_variables_on(monkeypatch):
+    for name in ("SLURM_JOB_ID", "SLURM_MEM_PER_CPU", "SLURM_ARRAY_TASK_ID"):
+        monkeypatch.setenv(name, "77")
+    monkeypatch.setenv("SQUEUE_PARTITION", "parked")
+    with small_cluster(n_workers=1) as cluster, Client(cluster) as client:
+        assert client.submit(lambda: os.environ.get("SLURM_MEM_PER_CPU")).result() is None
+        until(lambda: all(job.deadline and not job.misses for job in cluster.jobs.values()))
+
+
+def test_ssh_gets_arguments_quoted_for_its_shell(tmp_path, commands):
+    ssh = tmp_path / "ssh"
+    ssh.write_text(
+        f'#!/bin/sh\nshift\necho "$1" >>{tmp_path}/sent\ncd /\nTMPDIR=/none exec sh -c "$*"\n'
+    )
+    ssh.chmod(0o755)
+    options = {"command_prefix": f"{ssh} login1", "shared_temp_directory": tmp_path / "a b"}
+    with small_cluster(queue="parked", **options) as cluster:
+        cluster.start_workers(3)
+        until(lambda: {job.reason for job in cluster.jobs.values()} == {"PartitionDown"})
+    assert listed(cluster) == []
+    assert set((tmp_path / "sent").read_text().split()) == {"sbatch", "squeue", "scancel"}
+
+
+def test_a_refusal_quotes_slurm():
+    with small_cluster(queue="nope") as cluster:
+        with pytest.raises(JobQueueError, match="Invalid partition name specified"):
+            cluster.start_workers(2)
+        with pytest.raises(JobQueueError, match="Invalid partition name specified"):
+            cluster.wait_for_workers(1)
+
+
+def test_a_timeout_gives_slurms_reason():
+    with small_cluster(queue="parked", n_workers=3) as cluster:
+        until(lambda: [job.reason for job in cluster.jobs.values()] == ["PartitionDown"] * 3)
+        with pytest.raises(JobQueueError, match="3 jobs are queued: PartitionDown"):
+            cluster.wait_for_workers(1, timeout=0.1)
+
+
+def test_a_job_that_cannot_see_the_home_folder_names_it_and_the_option(home, commands):
+    # In this mount namespace slurmd sees the folder, so the job is given a path that it lacks.
+    commands.replace("sbatch", f'sed "s|{home}|/hidden{home}|g" | real "$@"')
+    with small_cluster(n_workers=1) as cluster, pytest.raises(JobQueueError) as caught:
+        cluster.wait_for_workers(1)
+    assert "left no log" in str(caught.value)
+    assert f"{cluster.folder}, set shared_temp_directory" in str(caught.value)
+
+
+def test_a_missing_program_is_named(monkeypatch):
+    monkeypatch.setenv("PATH", "/none")
+    with small_cluster() as cluster, pytest.raises(JobQueueError, match="Could not run sbatch"):
+        cluster.start_workers(1)
+
+
+def test_a_warning_from_a_submission_that_worked_is_logged_once(commands, caplog):
+    commands.replace("sbatch", 'echo "quota at $RANDOM" >&2; echo Cluster 5; real "$@"')
+    with small_cluster(queue="parked", array=False) as cluster:
+        assert sorted(cluster.start_workers(3)) == listed(cluster)
+    assert caplog.text.count("quota at") == 1
+
+
+@pytest.mark.parametrize("comment", [[], ["--comment=mine"]])
+@pytest.mark.parametrize(
+    "then", ["", "sleep 60", "echo 'Socket timed out on send/recv' >&2; false"]
+)
+def test_a_submission_whose_answer_is_lost_is_found_and_not_repeated(commands, then, comment):
+    commands.replace("sbatch", f'real "$@" >/dev/null; {then}')
+    with small_cluster(queue="parked", command_timeout=3, job_extra_directives=comment) as cluster:
+        cluster.scale(3)
+        until(lambda: len(cluster.jobs) == 3)
+        assert sorted(cluster.jobs) == listed(cluster)
+    assert (len(commands.calls("sbatch")), listed(cluster)) == (1, [])
+
+
+def test_no_id_and_no_job_is_an_error_that_shows_the_output(commands):
+    commands.replace("sbatch", "echo Down for maintenance")
+    with small_cluster(n_workers=1) as cluster, pytest.raises(JobQueueError, match="maintenance"):
+        cluster.wait_for_workers(1)
+
+
+def test_closing_in_the_middle_of_a_submission_leaves_no_job(commands):
+    commands.replace("sbatch", 'sleep 1; real "$@"')
+    with small_cluster(queue="parked", n_workers=5) as cluster:
+        until(lambda: commands.calls("sbatch"))
+    assert (len(cluster.ended_jobs), listed(cluster)) == (5, [])
+
+
+def test_later_commands_go_to_the_cluster_that_took_the_job(commands):
+    commands.replace("sbatch", 'echo "$(real "$@");east"')
+    for program in ("squeue", "scancel"):
+        commands.replace(program, '[ "$1 $2" = "-M east" ] && real "${@:3}"')
+    with small_cluster(queue="parked") as cluster:
+        [job_id] = cluster.start_workers(1)
+        until(lambda: cluster.jobs[job_id].reason == "PartitionDown")
+    assert listed(cluster) == []
+
+
+def test_a_submit_limit_takes_what_fits_and_tops_up(commands, caplog):
+    name = unique_name()
+    (commands.folder / "room").write_text("5")
+    commands.replace(
+        "sbatch",
+        f"""
+        exec 9>"$here/lock"; flock 9
+        [[ $* =~ --array=0-([0-9]+) ]]
+        if (($(squeue -hr -n {name} | wc -l) + BASH_REMATCH[1] >= $(cat "$here/room"))); then
+            echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1
+        fi
+        real "$@"
+        """,
+    )
+    with small_cluster(queue="parked", job_name=name) as cluster:
+        assert len(cluster.start_workers(12)) == 5
+        (commands.folder / "room").write_text("100")
+        until(lambda: len(cluster.jobs) == 12, timeout=60)
+    assert caplog.text.count("leaves room for 5 of 12") == 1
+
+
+@pytest.mark.parametrize("fault", ["exit 1", "echo '<html>'", "sleep 60"])
+def test_a_broken_status_call_changes_nothing(commands, fault, caplog):
+    commands.replace("squeue", fault)
+    with small_cluster(n_workers=1, command_timeout=2) as cluster, Client(cluster) as client:
+        until(lambda: "Cannot get the jobs' status" in caplog.text)
+        assert client.submit(sum, [1, 2]).result() == 3
+        commands.restore("squeue")
+        until(lambda: all(job.deadline for job in cluster.jobs.values()))
+        assert (cluster.ended_jobs, len(commands.calls("sbatch"))) == ({}, 1)
+
+
+def test_a_cancel_that_fails_is_tried_again(commands):
+    commands.replace("scancel", "echo 'scancel: error: Socket timed out' >&2; exit 1")
+    with small_cluster(queue="parked") as cluster:
+        cluster.start_workers(2)
+        cluster.scale(0)
+        until(lambda: commands.calls("scancel"))
+        commands.restore("scancel")
+        until(lambda: not cluster.jobs)
+        assert listed(cluster) == []
+
+
+def test_close_names_what_it_could_not_cancel_and_the_guardian_finishes(commands, caplog):
+    commands.replace("scancel", "sleep 60")
+    with small_cluster(queue="parked", command_timeout=1) as cluster:
+        [job_id] = cluster.start_workers(1)
+    assert f"could not be cancelled: {job_id}" in caplog.text
+    assert not list(cluster.folder.glob("*.pem"))
+    commands.restore("scancel")
+    until(lambda: listed(cluster) == [])
+
+
+def test_a_cancelled_job_hands_over_its_data_and_is_replaced(caplog):
+    with small_cluster(n_workers=2) as cluster, Client(cluster) as client:
+        cluster.wait_for_workers(2)
+        victim = next(iter(cluster.jobs.values()))
+        data = client.scatter(list(range(20)), workers=victim.workers)
+        output(SCANCEL, victim.id)
+        until(lambda: victim.state == "ENDED" and states(cluster) == ["RUNNING"] * 2)
+        assert client.gather(data) == list(range(20))
+        assert f"Job {victim.id} was cancelled from outside" in caplog.text
+
+
+@pytest.mark.parametrize("queue", ["main", "parked"])
+def test_cancelling_all_jobs_at_once_is_respected(commands, queue):
+    with small_cluster(queue=queue) as cluster:
+        ids = cluster.start_workers(2)
+        if queue == "main":
+            cluster.wait_for_workers(2)
+        output(SCANCEL, "-n", cluster.job_name)
+        until(lambda: not cluster.jobs)
+        with pytest.raises(JobQueueError, match="cancelled from outside"):
+            cluster.wait_for_workers(1)
+        assert (sorted(cluster.ended_jobs), len(commands.calls("sbatch"))) == (ids, 1)
+        cluster.scale(1)
+        until(lambda: len(cluster.jobs) == 1)
+
+
+def test_a_requeued_job_is_not_counted_twice(commands):
+    with small_cluster() as cluster, Client(cluster) as client:
+        [job_id] = cluster.start_workers(1)
+        cluster.wait_for_workers(1)
+        output(SCONTROL, "requeue", job_id)
+        until(lambda: states(cluster) == ["QUEUED"])
+        output(SCONTROL, "update", f"job={job_id}", "StartTime=now")
+        assert client.submit(sum, [1, 2]).result() == 3
+        assert (list(cluster.jobs), len(commands.calls("sbatch"))) == ([job_id], 1)
+
+
+def test_a_job_on_a_node_that_goes_down_is_replaced(own_slurm):
+    own_slurm("JobRequeue=0")
+    with small_cluster(n_workers=1) as cluster:
+        cluster.wait_for_workers(1)
+        [job], [node] = cluster.jobs.values(), listed(cluster, "%N")
+        output(SCONTROL, "update", f"node={node}", "state=down", "reason=test")
+        until(lambda: job.state == "ENDED" and states(cluster) == ["RUNNING"])
+        assert job.ending == "INTERRUPTED"
+
+
+def test_work_goes_on_across_a_controller_restart(own_slurm, caplog):
+    own_slurm("MessageTimeout=2")
+    with small_cluster(n_workers=1) as cluster, Client(cluster) as client:
+        cluster.wait_for_workers(1)
+        [first] = cluster.jobs
+        output(SCONTROL, "shutdown", "slurmctld")
+        until(
+            lambda: (
+                "DOWN" in subprocess.run([SCONTROL, "ping"], capture_output=True, text=True).stdout
+            )
+        )
+        cluster.scale(2)
+        until(lambda: "not answering" in caplog.text)
+        assert client.submit(sum, [1, 2]).result() == 3
+        subprocess.run(["slurmctld"], check=True)
+        cluster.wait_for_workers(2)
+        assert first in cluster.jobs
+        assert listed(cluster) == sorted(cluster.jobs)
+
+
+def test_a_job_killed_for_memory_names_the_option(commands):
+    commands.replace("squeue", 'real "$@" | sed "s/|FAILED|/|OUT_OF_MEMORY|/"')
+    with small_cluster(n_workers=1, job_script_prologue="kill -KILL $$") as cluster:
+        with pytest.raises(
+            JobQueueError, match=r"too much memory.*Raise memory, which is now '1GB'"
+        ):
+            cluster.wait_for_workers(1)
+
+
+def test_a_suspension_that_the_site_forbids_is_quoted(tmp_path, monkeypatch):
+    as_nobody = Wrappers(tmp_path / "bin", monkeypatch, "scontrol")
+    as_nobody.replace(
+        "scontrol", f'setpriv --reuid=nobody --regid=nogroup --clear-groups {SCONTROL} "$@"'
+    )
+    with small_cluster(n_workers=2) as cluster:
+        cluster.wait_for_workers(2)
+        with pytest.raises(JobQueueError, match=r"(?s)could not be suspended.*denied") as caught:
+            cluster.suspend()
+        assert all(job_id in str(caught.value) for job_id in cluster.jobs)
+        assert states(cluster) == ["RUNNING"] * 2

@@ -1,0 +1,237 @@
+import inspect
+import logging
+from datetime import timedelta
+from pathlib import Path
+
+import dask.config
+import numpy
+import pytest
+import yaml
+
+from jobqueue import JobQueueCluster, OptionError, SLURMCluster
+from jobqueue.options.resolve import restore, storable
+
+
+def options(**keywords):
+    return SLURMCluster.unstarted(**{"cores": 4, "memory": "4GB", **keywords}).options
+
+
+def configure(text):
+    dask.config.update(dask.config.config, yaml.safe_load(text))
+
+
+def test_a_keyword_beats_the_section_which_beats_flat_keys_which_beat_the_default():
+    configure("""
+    jobqueue:
+      queue: flat
+      account: flat
+      interface: flat
+      slurm: {queue: section, account: section, interface: null}
+      pbs: {death-timeout: 1}
+    """)
+    found = options(queue="keyword")
+    assert (found.queue, found.account, found.interface) == ("keyword", "section", "flat")
+    assert found.death_timeout == 60
+
+
+def test_configuration_is_read_when_a_cluster_is_made():
+    with dask.config.set({"jobqueue.slurm.queue": "first"}):
+        first = options()
+    assert (first.queue, options().queue) == ("first", None)
+
+
+def test_a_named_section_falls_back_on_the_schedulers_own():
+    configure("jobqueue: {account: flat, slurm: {queue: q, cores: 2}, bigmem: {memory: 1TB}}")
+    found = SLURMCluster.unstarted(config_name="bigmem").options
+    assert (found.memory, found.cores, found.queue, found.account) == (10**12, 2, "q", "flat")
+    with pytest.raises(OptionError, match=r"'bigmen' is not a section.*bigmem"):
+        options(config_name="bigmen")
+
+
+@pytest.mark.parametrize("separator", "-_")
+def test_old_keys_work_with_either_separator(separator):
+    keys = {
+        "project": "p",
+        "extra": ["--lifetime", "1h"],
+        "env-extra": ["module load x"],
+        "job-extra": ["--qos=low"],
+        "header-skip": ["--mem"],
+        "job-extra-directives": [],
+    }
+    dask.config.config["jobqueue"] = {
+        "slurm": {k.replace("-", separator): v for k, v in keys.items()}
+    }
+    found = options()
+    assert found.account == "p"
+    assert found.worker_extra_args == ("--lifetime", "1h")
+    assert found.job_script_prologue == ("module load x",)
+    assert found.job_extra_directives == ("--qos=low",)
+    assert found.job_directives_skip == ("--mem",)
+
+
+def test_an_old_keyword_beats_a_new_key():
+    configure("jobqueue: {slurm: {account: yaml}}")
+    assert options(project="keyword").account == "keyword"
+
+
+def test_a_near_miss_in_yaml_gets_one_warning_and_other_keys_none(caplog):
+    configure("jobqueue: {slurm: {wall-time: 1h, colour: red}}")
+    with caplog.at_level(logging.WARNING):
+        assert options().walltime.text == "00:30:00"
+    assert ["walltime" in message for message in caplog.messages] == [True]
+
+
+def test_name_is_the_job_in_yaml_and_the_cluster_as_a_keyword():
+    configure("jobqueue: {slurm: {name: from-yaml}}")
+    found = options(name="mine")
+    assert (found.job_name, found.name) == ("from-yaml", "mine")
+
+
+def test_null_and_empty_are_unset():
+    configure("jobqueue: {walltime: 1h, slurm: {walltime: null, account: '', queue: q}}")
+    cluster = SLURMCluster.unstarted(cores=1, memory="1GB", queue="", local_directory="")
+    for absent in ("-t", "-A", "-p", "--local-directory"):
+        assert absent not in cluster.job_script().split()
+
+
+def test_defaults_that_dask_jobqueue_registers_hide_nothing(monkeypatch):
+    theirs = {"jobqueue": {"slurm": {"walltime": "00:30:00", "job-extra-directives": []}}}
+    monkeypatch.setattr(dask.config, "defaults", [*dask.config.defaults, theirs])
+    dask.config.update(dask.config.config, theirs)
+    configure("jobqueue: {walltime: 2h, job-extra: [--qos=low]}")
+    assert (options().walltime.seconds, options().job_extra_directives) == (7200, ("--qos=low",))
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"memroy": "4GB"}, "Did you mean memory"),
+        ({"host": "a"}, "scheduler_options={'host': 'a'}"),
+        ({"scheduler_port": 1}, "scheduler_options={'port': 1}"),
+        ({"dashboard_address": ":1"}, "scheduler_options={'dashboard_address': ':1'}"),
+        ({"job_cls": object}, "subclass the cluster"),
+        ({"memory": 16}, "16 bytes; give a unit"),
+        ({"memory": "4000"}, "4000 bytes; give a unit"),
+        ({"memory": "lots"}, "memory='lots'"),
+        ({"memory": "GB"}, "memory='GB'"),
+        ({"memory": None}, "memory is required"),
+        ({"cores": None}, "cores is required"),
+        ({"cores": 0}, "cores=0"),
+        ({"cores": 1.5}, "cores=1.5"),
+        ({"cores": True}, "cores=True"),
+        ({"processes": 5}, "processes=5 needs more than cores=4"),
+        ({"processes": 2, "threads": 3}, "processes=2 with threads=3"),
+        ({"nanny": False, "processes": 2}, "nanny=False needs processes=1"),
+        ({"walltime": "1:xx:00"}, "walltime='1:xx:00'"),
+        ({"walltime": "-5m"}, "walltime='-5m'"),
+        ({"worker_extra_args": "--name 'x"}, "worker_extra_args"),
+        ({"log_directory": "/scratch/$NOT_SET/logs"}, "NOT_SET is not set"),
+        ({"job_extra_directives": ["--array=1-4"]}, "cannot set --array"),
+        *(({name: "a\nb"}, "line break") for name in ("queue", "account", "job_name", "name")),
+    ],
+)
+def test_bad_keywords_are_errors_that_name_the_cause(keywords, message):
+    with pytest.raises(OptionError) as caught:
+        options(**keywords)
+    assert message in str(caught.value)
+
+
+def test_an_error_says_which_yaml_key_it_comes_from():
+    configure("jobqueue: {slurm: {walltime: 12:00:00}}")
+    with pytest.raises(OptionError, match=r"43200 \(from jobqueue.slurm.walltime\).*quote it"):
+        options()
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "value"),
+    [
+        ("memory", "5G", 5 * 10**9),
+        ("memory", "36gb", 36 * 10**9),
+        ("memory", "64 GB", 64 * 10**9),
+        ("memory", "90000M", 9 * 10**10),
+        ("memory", "7680MiB", 7680 * 2**20),
+        ("memory", 2e9, 2 * 10**9),
+        ("cores", "4", 4),
+        ("cores", numpy.int64(4), 4),
+        ("death_timeout", "60", 60),
+        ("death_timeout", "2 minutes", 120),
+        ("drain_timeout", timedelta(minutes=1), 60),
+        ("account", 12345, "12345"),
+        ("local_directory", Path("/scratch"), "/scratch"),
+        ("nanny", "True", True),
+        ("job_script_prologue", "a\r\nb\r\n", ("a\nb",)),
+        ("job_script_prologue", ["a", "", None, "b"], ("a", "b")),
+        ("command_prefix", "ssh -p 22 'my host'", ("ssh", "-p", "22", "my host")),
+        ("job_extra_directives", "--qos=low\r\n-C a\r\n", ("--qos=low", "-C a")),
+        (
+            "job_extra_directives",
+            ["--qos", "low", "--exclusive", "-C a"],
+            ("--qos low", "--exclusive", "-C a"),
+        ),
+        ("job_extra_directives", {"-C haswell": None}, ("-C haswell",)),
+        ("job_extra_directives", {"hint": "multithread"}, ("--hint=multithread",)),
+    ],
+)
+def test_values_as_people_type_them(name, typed, value):
+    assert getattr(options(**{name: typed}), name) == value
+
+
+def test_a_log_directory_expands_here(monkeypatch, home):
+    monkeypatch.setenv("USER", "ann")
+    assert options(log_directory="~/my logs").log_directory == home / "my logs"
+    assert options(log_directory="/scratch/${USER}/logs").log_directory == Path("/scratch/ann/logs")
+
+
+@pytest.mark.parametrize(
+    ("keywords", "cores", "threads"),
+    [
+        ({"cores": 4}, 4, (1, 1, 1, 1)),
+        ({"cores": 8}, 8, (2, 2, 2, 2)),
+        ({"cores": 36}, 36, (6,) * 6),
+        ({"cores": 7}, 7, (1,) * 7),
+        ({"cores": 10, "processes": 4}, 10, (3, 3, 2, 2)),
+        ({"cores": None, "threads": 2, "processes": 4}, 8, (2, 2, 2, 2)),
+        ({"cores": 8, "threads": 4}, 8, (4, 4)),
+        ({"cores": 8, "processes": 2, "threads": 1}, 8, (1, 1)),
+        ({"cores": 8, "processes": 2, "worker_extra_args": "--nthreads 1"}, 8, (1, 1)),
+    ],
+)
+def test_cores_are_shared_among_processes(keywords, cores, threads):
+    found = options(**keywords)
+    assert (found.cores, found.worker_threads) == (cores, threads)
+
+
+def test_threads_and_processes_as_keywords_outrank_cores_in_yaml():
+    configure("jobqueue: {slurm: {cores: 36}}")
+    assert options(cores=None, threads=2, processes=4).cores == 8
+
+
+def test_stored_options_read_back_the_same_whatever_the_yaml_says():
+    configure("jobqueue: {site: {walltime: null, pools: {gpu: {gpus: 2, job-name: g}}}}")
+    before = options(
+        config_name="site",
+        drain_timeout=timedelta(hours=1),
+        log_directory="logs",
+        cores=numpy.int64(2),
+        security=False,
+    )
+    stored = storable(before)
+    dask.config.config["jobqueue"] = {"queue": "other"}
+    after = restore(type(before), stored)
+    assert "security" not in stored
+    assert after.pools == {"gpu": {"gpus": 2, "job_name": "g"}}
+    for name in ("walltime", "drain_timeout", "log_directory", "cores", "queue"):
+        assert getattr(after, name) == getattr(before, name)
+
+
+def test_help_and_completion_show_every_option():
+    parameters = inspect.signature(SLURMCluster).parameters
+    assert next(iter(parameters)) == "n_workers"
+    assert parameters["walltime"].default == "00:30:00"
+    assert {"cores", "job_mem", "threads", "job_script_epilogue"} <= parameters.keys()
+    assert all(f"\n{name} : " in SLURMCluster.__doc__ for name in parameters)
+
+
+def test_the_base_class_is_abstract():
+    with pytest.raises(NotImplementedError, match="abstract"):
+        JobQueueCluster(cores=1, memory="1GB")
