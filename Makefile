@@ -24,7 +24,8 @@ docs: $(VENV)/.installed
 bench: $(VENV)/.installed
 	$(BIN)/pip install -q dask-jobqueue==0.9.0
 	for name in slurm sge htcondor oar; do ci/schedulers/$$name install; done
-	ci/with-schedulers slurm sge htcondor oar -- $(BIN)/python -m benchmarks $(ARGS)
+	eval "$$(VENV=$(abspath $(VENV)) ci/tools/opentofu)" && \
+	ci/with-schedulers slurm sge htcondor oar -- $(abspath $(BIN))/python -m benchmarks $(ARGS)
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

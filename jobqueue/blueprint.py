@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import re
+import shlex
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +16,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 from jobqueue import script
 from jobqueue.access import folder
+from jobqueue.access.credentials import Credentials
 from jobqueue.access.record import Record, retire_record
 from jobqueue.batch.dialect import Dialect, OptionsT
 from jobqueue.batch.scheduler import CommandScheduler
@@ -128,6 +131,10 @@ class Blueprint(Dialect[OptionsT]):
         """Where a job finds the launcher, with the credentials beside it."""
         return str(self.folder / folder.LAUNCHER)
 
+    def wrap_body(self, job: OptionsT, lines: list[str]) -> list[str]:
+        """What follows the header, given the shell lines that run the workers."""
+        return lines
+
     def batch_system(self) -> BatchSystem:
         """What runs the jobs. Override this for a back end that has no commands to drive."""
         return CommandScheduler(self, self.render)
@@ -152,9 +159,10 @@ class Blueprint(Dialect[OptionsT]):
         header = self.header(job) if generated else self.job_header
         starter = self.node_starter(job) if job.nodes > 1 else None
         command = worker_command(job, self.contact, self.launcher_path(job), number, starter)
-        return script.render(
-            header or "", job, self.command_override or command, relay_signals=self.relays_signals
+        lines = script.body(
+            job, self.command_override or command, relay_signals=self.relays_signals
         )
+        return script.render(header or "", job, self.wrap_body(job, lines))
 
     def job_script(self, pool: str | None = None) -> str:
         """The batch script. Submitted by hand, it adds workers that the cluster does not manage."""
@@ -167,6 +175,20 @@ class Blueprint(Dialect[OptionsT]):
             file.write(self.job_script(pool))
             file.flush()
             yield file.name
+
+    def script_flags(self, text: str) -> list[str]:
+        """The directives in a script, as arguments for the submit command."""
+        lines = re.findall(rf"(?m)^{re.escape(self.directive_prefix)}[ \t]+(.*)", text)
+        try:
+            return [word for line in lines for word in shlex.split(line)]
+        except ValueError:
+            raise OptionError(f"A directive has an unclosed quote: {lines}") from None
+
+    def job_files(self, job: OptionsT) -> list[Path]:
+        """What a job reads from the cluster's folder, the launcher first."""
+        credentials = Credentials(self.options, self.folder).staged.values()
+        names = [folder.LAUNCHER, *credentials, *(["container.sh"] if job.container else [])]
+        return [self.folder / name for name in dict.fromkeys(names)]
 
     def log_folder(self, job: OptionsT) -> Path:
         return job.log_directory or self.folder

@@ -13,8 +13,8 @@ from typing import Any
 
 import dask.config
 from distributed import Adaptive, Scheduler, Security
-from distributed.utils import silence_logging_cmgr
 
+from jobqueue import quiet
 from jobqueue.access import addresses, folder
 from jobqueue.access.credentials import Credentials
 from jobqueue.access.dashboard import Dashboard
@@ -33,8 +33,6 @@ from jobqueue.scaling.reconciler import Reconciler
 from jobqueue.scaling.shutdown import shut_down
 from jobqueue.scaling.table import Table
 from jobqueue.snapshot import Snapshot
-
-logger = logging.getLogger("jobqueue")
 
 
 class Runtime:
@@ -95,6 +93,7 @@ class Runtime:
             worker_flags=dict(flags),
         )
         self._record.save()
+        await self.table.batch.start(scheduler)
         threading.Thread(target=folder.prune, args=[blueprint.folder.parent], daemon=True).start()
         self.table.spawn(self.plugin.reconciler.run())
         self.table.spawn(self._show_signs_of_life(self._record))
@@ -109,7 +108,7 @@ class Runtime:
     async def _start_scheduler(self) -> Scheduler:
         options, credentials = self._options, self._credentials
         if options.silence_logs:
-            self._cleanup.enter_context(silence_logging_cmgr(level=options.silence_logs))
+            self._cleanup.enter_context(quiet.below(options.silence_logs))
         arguments = {
             **addresses.listening_options(
                 options, credentials.protocol, self._blueprint.default_host
@@ -240,12 +239,9 @@ class Runtime:
     async def _end_jobs(self) -> Mapping[str, str]:
         for pool in list(self._controls.adaptives):
             self._controls.stop_adapting(pool)
-        # Dask would report each result that goes with the workers as a loss.
-        dask_logger = logging.getLogger("distributed.scheduler")
-        dask_logger.addFilter(quiet := lambda record: "Removing worker" not in str(record.msg))
-        self._cleanup.callback(dask_logger.removeFilter, quiet)
-        self.plugin.dismiss_launchers(None)
-        left = await shut_down(self.plugin.reconciler)
+        self._cleanup.enter_context(quiet.lost_results())
+        self.plugin.tell_launchers(None, "exit")
+        left = await shut_down(self.plugin.reconciler) or await self.table.batch.close()
         if left:
             words = "\n".join(list(dict.fromkeys(left.values()))[:5])
             message = (

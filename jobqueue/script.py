@@ -78,8 +78,8 @@ def header_lines(prefix: str, generated: Iterable[Directive], job: Options) -> l
     return kept + [line for line in extras if line]
 
 
-def render(header: str, job: Options, command: str, *, relay_signals: bool = False) -> str:
-    """The whole script.
+def body(job: Options, command: str, *, relay_signals: bool = False) -> list[str]:
+    """The shell lines: prologue, command and epilogue.
 
     The shell has to outlive SIGTERM, or the job would end before its workers have moved their
     data. ``relay_signals`` is for a scheduler that signals the shell alone.
@@ -92,7 +92,11 @@ def render(header: str, job: Options, command: str, *, relay_signals: bool = Fal
         run = ["trap : TERM USR2", command]
     if job.job_script_epilogue:
         run = ["set +e", *run, "exit_status=$?", *job.job_script_epilogue, "exit $exit_status"]
-    parts = [job.shebang, header.strip("\n"), "\n".join([*job.job_script_prologue, *run])]
+    return [*job.job_script_prologue, *run]
+
+
+def render(header: str, job: Options, lines: Sequence[str]) -> str:
+    parts = [job.shebang, header.strip("\n"), "\n".join(lines)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

@@ -16,6 +16,7 @@ from distributed.http.utils import get_handlers
 from distributed.utils import clean_dashboard_address, format_dashboard_link
 from tornado.iostream import IOStream
 
+from jobqueue.errors import OptionError
 from jobqueue.worker.guard import admit_owner_only, names_host
 
 logger = logging.getLogger("jobqueue")
@@ -26,10 +27,15 @@ _USUAL_LINK = "{scheme}://{host}:{port}/status"
 
 class Dashboard:
     def __init__(self, scheduler_options: Mapping[str, Any]) -> None:
-        asked = scheduler_options.get("dashboard_address")
-        if names_host(asked) and ":" not in str(asked):
-            asked = f"{asked}:{_free_port()}"
-        self._addresses = clean_dashboard_address(_free_port() if asked is None else asked)
+        self._asked = scheduler_options.get("dashboard_address")
+        if names_host(self._asked) and ":" not in str(self._asked):
+            self._asked = f"{self._asked}:{_USUAL_PORT}"
+        try:
+            self._addresses = clean_dashboard_address(self._asked or 0)
+        except ValueError:
+            raise OptionError(
+                f"Invalid dashboard_address={self._asked!r}: expected [HOST]:PORT."
+            ) from None
         self._is_open = any(names_host(f"{a['address']}:0") for a in self._addresses)
         self._wanted = scheduler_options.get("dashboard", True)
         self._prefix = scheduler_options.get("http_prefix", "/")
@@ -39,6 +45,8 @@ class Dashboard:
     @property
     def scheduler_options(self) -> dict[str, Any]:
         addresses = [(a["address"] or "127.0.0.1", a["port"]) for a in self._addresses]
+        if self._asked is None:
+            addresses = [("127.0.0.1", _free_port())]
         return {"dashboard": False, "dashboard_address": addresses}
 
     def guard(self, scheduler: Scheduler) -> None:

@@ -60,6 +60,8 @@ def stage_launcher(folder: Path, settings: Mapping[str, Any]) -> None:
         for module in resources.files("jobqueue.worker").iterdir():
             if module.name.endswith(".py"):
                 archive.writestr(f"jobqueue_worker/{module.name}", module.read_bytes())
+            elif module.name.endswith(".sh"):
+                (folder / module.name).write_bytes(module.read_bytes())
 
 
 def remove_credentials(folder: Path) -> None:
@@ -72,7 +74,8 @@ def retire(folder: Path, *, failed: bool) -> None:
     remove_credentials(folder)
     shutil.rmtree(folder / "submissions", ignore_errors=True)
     with suppress(OSError):
-        (folder / LAUNCHER).unlink(missing_ok=True)
+        for path in [folder / LAUNCHER, *folder.glob("*.sh")]:
+            path.unlink(missing_ok=True)
         if not any(path.stat().st_size for path in folder.iterdir()):
             shutil.rmtree(folder)
         elif not failed:

@@ -134,7 +134,7 @@ class SLURMCluster(JobQueueCluster[SlurmOptions]):
     def node_starter(self, job: SlurmOptions) -> NodeStarter:
         # Since 22.05, srun does not inherit --cpus-per-task from sbatch.
         flags = f"--ntasks-per-node=1 --cpus-per-task={job.job_cpu or job.cores} --export=ALL"
-        return NodeStarter(f"srun {flags}", "SLURM_PROCID")
+        return NodeStarter(f"srun {flags} --kill-on-bad-exit=1", "SLURM_PROCID")
 
     def _log_patterns(self, job: SlurmOptions) -> list[str]:
         lines = self.header_lines(job)

@@ -47,6 +47,8 @@ class Selection(NamedTuple):
 
     ids: Sequence[str]
     site: str | None = None
+    #: A submission gave no id, so a status answer must hold every job with the cluster's tag.
+    search: bool = False
 
 
 class Dialect(Generic[OptionsT]):
@@ -93,7 +95,7 @@ class Dialect(Generic[OptionsT]):
         return None if job_id in (None, "") else Submitted([str(job_id).strip()])
 
     def status_call(self, jobs: Selection) -> Command:
-        """One command that lists ``jobs`` and any other that has the cluster's tag."""
+        """One command that lists ``jobs`` and, if ``jobs.search``, any other with the tag."""
         raise NotImplementedError
 
     def parse_status(self, answer: Answer) -> Iterable[Report]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import re
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -25,6 +26,8 @@ from jobqueue.options import Options
 
 logger = logging.getLogger("jobqueue")
 
+DETAILS_PATIENCE = 10.0
+SEARCH_TIME = 600.0  # for a submission whose answer was lost to show up
 _SSH_SETBACKS = {
     Setback.UNAVAILABLE: r"(?m)^(ssh: connect to host|kex_exchange_identification)",
     Setback.UNANSWERED: r"(?m)^(Connection (to .* )?(closed|reset) by|client_loop:)",
@@ -47,14 +50,15 @@ class CommandScheduler(BatchSystem):
         size = dialect.ids_per_call or self._options.bulk_size
         self._controllers = {verb: self._bulk(partial(self._control, verb), size) for verb in Verb}
         self._warnings: set[str] = set()
+        self._search_until = 0.0
 
     def _bulk(self, call: Callable[[Sequence[Any]], Any], size: int) -> Bulk[Any, Any]:
         return Bulk(call, size, self._options.bulk_delay, self._options.bulk_concurrency)
 
-    async def _run(self, command: Command, **output: Any) -> Answer:
+    async def _run(self, command: Command, timeout: float = math.inf, **output: Any) -> Answer:
         command = command.behind(self._options.command_prefix)
         logger.debug("Running %s", command.argv)
-        return await run(command, self._options.command_timeout, **output)
+        return await run(command, min(timeout, self._options.command_timeout), **output)
 
     def _submitter(self, job: Options) -> Bulk[int, str | NotSubmitted]:
         if job.pool not in self._submitters:
@@ -82,7 +86,9 @@ class CommandScheduler(BatchSystem):
             return dict(zip(numbers, outcome, strict=True))
         if outcome.setback is Setback.TOO_LARGE:
             self._submitter(job).size = min(self.bulk_size(job), count // 2)
-        if outcome.setback not in (Setback.UNANSWERED, Setback.NO_ID):
+        if outcome.setback in (Setback.UNANSWERED, Setback.NO_ID):
+            self._search_until = time.monotonic() + SEARCH_TIME
+        else:
             receipt.discard()
         return dict.fromkeys(numbers, outcome)
 
@@ -119,19 +125,30 @@ class CommandScheduler(BatchSystem):
     def _by_site(self, ids: Iterable[str]) -> list[Selection]:
         return [Selection(group, site) for site, group in groupby(self._receipts.site, ids).items()]
 
-    async def status(self, ids: Collection[str]) -> Sequence[Report]:
+    async def status(self, ids: Collection[str], explain: bool = True) -> Sequence[Report]:
         reports: list[Report] = []
         for jobs in self._by_site(ids) or [Selection([], self._receipts.latest_site)]:
-            answer = await self._run(self._dialect.status_call(jobs))
+            search = time.monotonic() < self._search_until or not jobs.ids
+            answer = await self._run(self._dialect.status_call(jobs._replace(search=search)))
             found = await self._read(partial(self._dialect.parse_status, answer), jobs)
-            missing = Selection([id for id in jobs.ids if id not in found], jobs.site)
-            stuck = Selection([id for id, report in found.items() if report.stuck], jobs.site)
-            for call in self._dialect.details_calls(missing, stuck):
-                with suppress(JobQueueError):  # many sites keep no history
-                    parse = partial(self._dialect.parse_details, await self._run(call), missing)
-                    found |= await self._read(parse, jobs)
+            if explain:
+                await self._explain(found, jobs)
             reports += found.values()
         return reports
+
+    async def _explain(self, found: dict[str, Report], jobs: Selection) -> None:
+        missing = Selection([id for id in jobs.ids if id not in found], jobs.site)
+        stuck = Selection([id for id, report in found.items() if report.stuck], jobs.site)
+        for call in self._dialect.details_calls(missing, stuck):
+            with suppress(JobQueueError):  # many sites keep no history, and some keep gigabytes
+                answer = await self._run(call, timeout=DETAILS_PATIENCE)
+                found |= await self._read(
+                    partial(self._dialect.parse_details, answer, missing), jobs
+                )
+
+    async def live(self, ids: Collection[str]) -> set[str]:
+        reports = await self.status(ids, explain=False)
+        return {report.id for report in reports if report.state not in (CANCELLING, ENDED)}
 
     async def _read(
         self, parse: Callable[[], Iterable[Report]], jobs: Selection
@@ -176,7 +193,7 @@ class CommandScheduler(BatchSystem):
 
     async def leftovers(self) -> Collection[str]:
         self._receipts.recover(self._dialect.parse_submit)
-        return sorted((await self._live(self._receipts.ids))[0])
+        return sorted((await self._to_cancel(self._receipts.ids))[0])
 
     async def sweep(self, patience: float) -> Collection[str]:
         started, pause = time.monotonic(), 0.25
@@ -184,7 +201,7 @@ class CommandScheduler(BatchSystem):
         while True:
             # A submit command outlives its parent, so more ids may turn up.
             unanswered = self._receipts.recover(self._dialect.parse_submit)
-            ids, certain = await self._live(self._receipts.ids)
+            ids, certain = await self._to_cancel(self._receipts.ids)
             ids -= cancelled
             left = await self.control(Verb.CANCEL, ids) if ids else {}
             cancelled |= ids - left.keys()
@@ -195,10 +212,10 @@ class CommandScheduler(BatchSystem):
             await asyncio.sleep(pause)
             pause = min(pause * 2, 30)
 
-    async def _live(self, ids: Collection[str]) -> tuple[set[str], bool]:
+    async def _to_cancel(self, ids: Collection[str]) -> tuple[set[str], bool]:
         """The jobs to cancel, and whether the scheduler has been asked by tag, if it can be."""
         if self.has_status:
             with suppress(JobQueueError):
-                reports = await self.status(ids)
-                return {r.id for r in reports if r.state not in (CANCELLING, ENDED)}, True
+                self._search_until = math.inf
+                return await self.live(ids), True
         return set(ids), not self.has_status

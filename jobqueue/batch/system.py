@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
+from distributed import Scheduler
+
 from jobqueue.jobs import CANCELLING, ENDED, Report
 from jobqueue.options import Options
 
@@ -57,6 +59,13 @@ class BatchSystem(ABC):
     #: How long closing may take, where one command's time limit is not enough.
     close_patience: float | None = None
 
+    async def start(self, scheduler: Scheduler) -> None:  # noqa: B027
+        """Get ready for the first submission, or raise JobQueueError."""
+
+    async def close(self) -> Mapping[str, str]:
+        """Undo `start` once every job has ended, and give words for each thing that is left."""
+        return {}
+
     @abstractmethod
     def bulk_size(self, job: Options) -> int:
         """How many jobs one submission can hold."""
@@ -68,6 +77,10 @@ class BatchSystem(ABC):
     @abstractmethod
     async def status(self, ids: Collection[str]) -> Sequence[Report]:
         """Report on these jobs and on any other with the cluster's tag, or raise JobQueueError."""
+
+    async def live(self, ids: Collection[str]) -> set[str]:
+        """Which of those jobs are neither gone nor going. It may be quicker than `status`."""
+        return {r.id for r in await self.status(ids) if r.state not in (CANCELLING, ENDED)}
 
     @abstractmethod
     async def control(self, verb: Verb, ids: Collection[str]) -> Mapping[str, str]:
@@ -91,7 +104,7 @@ class BatchSystem(ABC):
 
     async def leftovers(self) -> Collection[str]:
         """The ids of the jobs that `sweep` would cancel."""
-        return [r.id for r in await self.status([]) if r.state not in (CANCELLING, ENDED)]
+        return sorted(await self.live([]))
 
     def forget(self, job_id: str) -> None:  # noqa: B027
         """Drop what is kept about a job that has ended."""

@@ -96,7 +96,9 @@ class Options:
 
     # The workers
     python: str | None = option(
-        text, "The interpreter on the compute nodes, as shell text. By default, this one."
+        text,
+        "The interpreter on the compute nodes, as shell text. By default this one, or python3 in a "
+        "container.",
     )
     container: str | None = option(text, "An Apptainer or Singularity image to run workers in.")
     container_args: tuple[str, ...] = option(
@@ -303,7 +305,8 @@ class Options:
     @cached_property
     def worker_resources(self) -> Mapping[str, float]:
         """The Dask resources of each worker."""
-        share = {"GPU": self.gpus.count / len(self.worker_threads)} if self.gpus else {}
+        gpus, workers = self.gpus.count if self.gpus else 0, len(self.worker_threads)
+        share = {"GPU": gpus // workers or gpus / workers} if gpus else {}
         try:
             typed = request.dask_resources(self.worker_flag("--resources") or "")
         except ValueError:  # shell text, which only the compute node can read

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import textwrap
 from collections import deque
 from pathlib import Path
@@ -84,7 +85,11 @@ class Failures:
         """Account for a job that has ended unasked. ``idle``: no task has run for a long time."""
         table, pool = self._table, self._table.pools[job.pool]
         never_worked = job.connected_at is None
-        if job.ending is Ending.CANCELLED or (job.ending is Ending.UNKNOWN and job.signalled):
+        if job.signalled and job.ending in (None, Ending.UNKNOWN, Ending.COMPLETED):
+            # Some schedulers keep no record of a cancel, after which the job has exited cleanly.
+            overdue = table.clock() + _AT_ONCE >= (job.deadline or math.inf)
+            job.ending = Ending.TIMEOUT if overdue else Ending.CANCELLED
+        if job.ending is Ending.CANCELLED:
             self._cancelled_from_outside(job)
         elif job.ending is Ending.INTERRUPTED and job.started_at is not None and never_worked:
             table.say(logging.WARNING, f"Job {job.id} was interrupted ({job.reason}).")

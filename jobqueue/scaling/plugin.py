@@ -71,7 +71,12 @@ class ClusterPlugin(SchedulerPlugin):
             with suppress(OSError):
                 if welcome:
                     self._lifelines[number].add(comm)
-                await comm.write("welcome" if welcome else "exit")
+                # No worker starts until each node can, so that a job fails as a whole.
+                awaited = self._table.options(job).nodes - job.launchers if job and welcome else -1
+                if awaited == 0:
+                    self.tell_launchers(number, "welcome")
+                elif awaited < 0:
+                    await comm.write("welcome" if welcome else "exit")
                 while True:
                     message = await comm.read()
                     if job and welcome:
@@ -191,11 +196,11 @@ class ClusterPlugin(SchedulerPlugin):
                 worker.address, expected=True, stimulus_id=f"jobqueue-dismiss-{job.number}"
             )
             self._table.spawn(_ignoring_result(removal))
-        self.dismiss_launchers(job.number)
+        self.tell_launchers(job.number, "exit")
 
-    def dismiss_launchers(self, number: int | None) -> None:
+    def tell_launchers(self, number: int | None, word: str) -> None:
         for comm in self._lifelines.get(number, ()):
-            self._table.spawn(_ignoring_result(comm.write("exit")))
+            self._table.spawn(_ignoring_result(comm.write(word)))
 
     def _cut_off_twice(self, job: Job, worker: WorkerState) -> Iterator[TaskState]:
         life = self._table.clock() - (job.started_at or 0)

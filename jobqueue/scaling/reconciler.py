@@ -25,6 +25,8 @@ from jobqueue.scaling.workforce import Workforce
 logger = logging.getLogger("jobqueue")
 
 TICK = 1.0
+#: The reason of a job that is taken to have ended because its launchers have.
+EXITED = "exited when told to"
 LOST_PATIENCE = 30.0  # for the scheduler to say why a job is leaving
 READY_PATIENCE = 2.0  # for the rest of a job's workers, after the first
 
@@ -222,8 +224,7 @@ class Reconciler:
                 return
             job.exit_code = 0
             if table.batch.ends_with_script and table.batch.has_status and job.id:
-                table.end(job, Ending.COMPLETED, "exited when told to")
-                self.tracker.in_doubt = True
+                table.end(job, Ending.COMPLETED, EXITED)
                 self.tracker.poll_within(LONGEST_PAUSE)
             elif not has_epilogue:
                 job.ending, job.due = Ending.COMPLETED, table.clock() + table.batch.ends_with_script

@@ -10,7 +10,7 @@ from jobqueue.batch.system import Verb
 from jobqueue.errors import JobQueueError
 from jobqueue.jobs import CANCELLING, ENDED, Ending, Job
 from jobqueue.options import DEFAULT_POOL
-from jobqueue.scaling.reconciler import Reconciler
+from jobqueue.scaling.reconciler import EXITED, Reconciler
 from jobqueue.scaling.table import Table
 
 EXIT_PATIENCE = 5.0
@@ -85,20 +85,24 @@ async def _await_exits(reconciler: Reconciler, give_up_at: float) -> set[str]:
             await asyncio.sleep(EXIT_PATIENCE if has_epilogue else 0.2)
         return set()
     live: set[str] = set()
-    while exiting or reconciler.tracker.in_doubt:
+    recently = table.clock() - EPILOGUE_PATIENCE
+    lingering = [
+        job.id
+        for job in table.ended.values()
+        if job.reason == EXITED and (job.ended_at or 0) > recently
+    ]
+    while exiting or lingering or reconciler.tracker.in_doubt:
         await asyncio.sleep(pause)
         try:
-            reports = await table.batch.status([job.id for job in exiting if job.id])
+            live = await table.batch.live([job.id for job in exiting if job.id] + lingering)
         except JobQueueError:
             break
-        live = {report.id for report in reports if report.state not in (CANCELLING, ENDED)}
         for job in exiting:
             if job.id not in live:
                 table.end(job, Ending.COMPLETED if job.id else Ending.UNKNOWN, "the cluster closed")
         exiting = [job for job in exiting if job.state is not ENDED]
-        completed = (table.ended[i] for i in live if i in table.ended)
-        lingering = exiting or any(job.ending is Ending.COMPLETED for job in completed)
-        if not lingering or table.clock() >= give_up_at:
+        lingering = [job_id for job_id in lingering if job_id in live]
+        if not (exiting or lingering) or table.clock() >= give_up_at:
             break
         pause = min(3 * pause, 2)
     return live - table.by_id.keys()

@@ -206,8 +206,13 @@ class Tracker:
     def _waiting(self, job: Job, report: Report) -> None:
         if report.stuck:
             self._table.locate_logs(job, report.alias)
-            self._failures.job_failed(job, f"is held by an error ({report.reason})")
-            self._departures.cancel([job], report.reason, Ending.FAILED)
+            job.reason = report.reason
+            job.ending = Ending.FAILED if report.ending is Ending.UNKNOWN else report.ending
+            if job.ending is Ending.FAILED:
+                self._failures.job_failed(job, f"is held by an error ({report.reason})")
+            elif job.lost or job.state is not DRAINING:  # held for passing a limit
+                self._failures.job_ended(job, self._idle(job))
+            self._departures.cancel([job], report.reason)
             return
         if job.started_at is not None:
             self._table.say(logging.WARNING, f"Job {job.id} was put back in the queue.")

@@ -38,13 +38,13 @@ class Holdings(NamedTuple):
         return bool(self.tasks or self.results or self.irreplaceable)
 
     def __str__(self) -> str:
-        parts = [
-            f"{self.tasks} running tasks will start again" if self.tasks else "",
-            f"{self.results} results will be recomputed" if self.results else "",
-            f"{self.irreplaceable} scattered items or actors will be lost"
-            * bool(self.irreplaceable),
+        fates = [
+            (self.tasks, "running task", "will start again"),
+            (self.results, "result", "will be recomputed"),
+            (self.irreplaceable, "scattered item", "(actors count too) will be lost"),
         ]
-        return ", ".join(filter(None, parts)) or "nothing will be lost"
+        parts = [f"{n} {thing}{'s' * (n > 1)} {fate}" for n, thing, fate in fates if n]
+        return ", ".join(parts) or "nothing will be lost"
 
 
 class Workforce(Protocol):

@@ -45,9 +45,9 @@ class Lifeline:
         return chosen.result()
 
     def announce_end(self, signal_name: str) -> None:
-        print(f"jobqueue: got {signal_name}, so the job is ending.", file=sys.stderr)
         if self._loop is None or self._comm is None:
             self._end(143)
+        print(f"jobqueue: got {signal_name}, so the job is ending.", file=sys.stderr)
         asyncio.run_coroutine_threadsafe(self._comm.write({"signal": signal_name}), self._loop)
         self._loop.call_soon_threadsafe(self._loop.call_later, SIGNAL_GRACE, self._end, 143)
 

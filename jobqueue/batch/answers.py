@@ -1,0 +1,27 @@
+"""Forms that several schedulers use: XML documents, and ranges of array indices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from xml.etree import ElementTree
+
+from jobqueue.batch.command import Answer
+from jobqueue.errors import JobQueueError
+
+
+def xml_root(answer: Answer, name: str) -> ElementTree.Element:
+    """The element ``name`` of a command's output, without any banner around it."""
+    out = answer.checked()
+    start, end = out.find(f"<{name}"), out.rfind(f"</{name}>")
+    try:
+        return ElementTree.fromstring(f"{out[start:end]}</{name}>" if 0 <= start < end else "")
+    except (ElementTree.ParseError, ValueError):
+        raise JobQueueError(f"{answer.program} gave no list of jobs: {answer.words}") from None
+
+
+def index_ranges(indices: Iterable[int]) -> Iterator[str]:
+    """``1-3`` and ``7``, for 1, 2, 3 and 7."""
+    for _, run in groupby(enumerate(sorted(indices)), lambda pair: pair[1] - pair[0]):
+        first, *rest = (index for _, index in run)
+        yield f"{first}-{rest[-1]}" if rest else str(first)
