@@ -1,0 +1,73 @@
+"""Read ``[PROFILE] [KEY=VALUE]...``."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from jobqueue.errors import OptionError
+from jobqueue.profiles import Choice, choose
+
+Keys = tuple[str, ...]
+
+_WORDS = {"true": True, "false": False, "null": None}
+
+
+def chosen_cluster(words: Sequence[str]) -> tuple[Choice, dict[str, Any]]:
+    """The kind of cluster that ``words`` name, and its arguments."""
+    named = bool(words) and "=" not in words[0]
+    overrides: dict[str, Any] = {}
+    for (first, *rest), value in assignments(words[named:]).items():
+        # A keyword that is None would fall back to the configuration; one that is blank unsets.
+        overrides = with_value(overrides, (first, *rest), "" if value is None else value)
+    choice = choose(words[0] if named else None)
+    return choice, choice.keywords(overrides)
+
+
+def assignments(pairs: Iterable[str]) -> dict[Keys, Any]:
+    """Each value under its key, split at the dots. A key that is repeated makes a list."""
+    found: dict[Keys, list[Any]] = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        first, *rest = key.strip().split(".")
+        if not equals or not all([first, *rest]) or first.startswith("-"):
+            raise OptionError(f"Expected KEY=VALUE, as in memory=16GB, and not {pair!r}.")
+        keys = (first.replace("-", "_"), *rest)
+        found.setdefault(keys, []).append(_plain(keys[-1], _structure(key, text)))
+    return {keys: given if given[1:] else given[0] for keys, given in found.items()}
+
+
+def with_value(mapping: Any, keys: Keys, value: Any) -> Any:
+    """A copy of ``mapping``, in which ``keys`` lead to ``value``."""
+    if not keys:
+        return value
+    inner = mapping if isinstance(mapping, dict) else {}
+    return {**inner, keys[0]: with_value(inner.get(keys[0]), keys[1:], value)}
+
+
+def _structure(key: str, text: str) -> Any:
+    if not text.startswith(("[", "{")):
+        return text
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        return YAML(typ="base").load(text)  # leaves every scalar as text
+    except (YAMLError, TypeError, RecursionError):
+        raise OptionError(
+            f"{key}={text} starts as a YAML list or mapping, but is not one. "
+            f"""Put text that starts with a bracket in a list, as in ["[ -f x ] && . x"]."""
+        ) from None
+
+
+def _plain(key: str, value: Any) -> Any:
+    """Convert only what reads back as it was typed: 007, 1.10 and 12:00:00 stay text."""
+    if isinstance(value, dict):
+        return {str(name): _plain(str(name), item) for name, item in value.items()}
+    if isinstance(value, list):
+        return value
+    # In YAML, a walltime that is a number may have been an unquoted 12:00:00.
+    if re.fullmatch(r"0|[1-9][0-9]{0,17}", value) and key != "walltime":
+        return int(value)
+    return _WORDS.get(value, value)

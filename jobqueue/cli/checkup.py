@@ -1,0 +1,183 @@
+"""Follow one job from its submission to working workers, and find the step at which it stops."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from typing import Any, NamedTuple
+
+from distributed import Client
+from distributed.versions import get_versions
+
+from jobqueue.core import JobQueueCluster
+from jobqueue.errors import JobQueueError
+from jobqueue.jobs import ENDED, Job
+from jobqueue.scaling.failures import indented
+
+_TRANSFER_PATIENCE = 30.0
+# The launcher prints this once it has imported Dask.
+_BANNER = r"jobqueue: Python (?P<python>\S+), dask (?P<dask>\S+), distributed (?P<distributed>\S+)"
+
+
+class Step(str, Enum):
+    ACCEPTED = "accepted"
+    STARTED = "started"
+    PYTHON = "Python found"
+    VERSIONS = "versions agree"
+    CREDENTIALS = "credentials readable"
+    SCHEDULER = "scheduler reached"
+    PEERS = "workers reach each other"
+
+
+_FIXES = {
+    Step.ACCEPTED: "Set the queue, account, walltime or size to what the site allows. "
+    "'jobqueue script' prints what was submitted.",
+    Step.STARTED: "If the queue is only busy, raise --timeout or set another queue. Otherwise "
+    "change what the reason above names.",
+    Step.PYTHON: "Set python to an interpreter that the compute nodes have, or load one in "
+    "job_script_prologue. Check that the prologue neither exits nor hangs.",
+    Step.VERSIONS: "Give the compute nodes {requirements}, or set python to an environment "
+    "that has them.",
+    Step.CREDENTIALS: "Set shared_temp_directory to a folder that the compute nodes can read, as "
+    "they must any TLS files of your own.",
+    Step.SCHEDULER: "Mend what the log names. If it is the network, set interface, or the host, "
+    "port or contact_address of scheduler_options.",
+    Step.PEERS: "Set interface to a network that the nodes share. Behind a firewall, add "
+    "'--worker-port LOW:HIGH' with open ports to worker_extra_args.",
+}
+
+
+class Finding(NamedTuple):
+    step: str
+    #: None where the job did not get far enough to tell.
+    passed: bool | None
+    evidence: str
+    fix: str = ""
+
+
+class Checkup:
+    """The caller stops at the first finding that has failed."""
+
+    def __init__(self, cluster: JobQueueCluster[Any], timeout: float) -> None:
+        self._cluster = cluster
+        self._timeout = timeout
+        self._ours: Mapping[str, Any] = get_versions()["packages"]
+
+    def findings(self) -> Iterator[Finding]:
+        cluster = self._cluster
+        try:
+            ids = cluster.start_workers(1 if cluster.options.workers_per_job > 1 else 2)
+        except JobQueueError as error:
+            yield self._failed(Step.ACCEPTED, str(error))
+            return
+        yield _passed(Step.ACCEPTED, f"as job {' and '.join(ids)}")
+        try:
+            cluster.wait_for_workers(len(ids) * cluster.options.workers_per_job, self._timeout)
+        except JobQueueError as error:
+            jobs = [{**cluster.jobs, **cluster.ended_jobs}[job_id] for job_id in ids]
+            yield from self._of_failure(min(jobs, key=_progress), str(error))
+        else:
+            yield from self._of_workers(cluster.jobs[ids[0]])
+
+    def _failed(self, step: Step, evidence: str) -> Finding:
+        ours = self._ours
+        requirements = (
+            f"Python {sys.version_info[0]}.{sys.version_info[1]} with "
+            f"dask=={ours['dask']} and distributed=={ours['distributed']}"
+        )
+        return Finding(step.value, False, evidence, _FIXES[step].format(requirements=requirements))
+
+    def _of_failure(self, job: Job, explanation: str) -> Iterator[Finding]:
+        """With no workers to ask, the job's log has to tell how far it got."""
+        log = job.log()
+        if log.strip() and job.state is not ENDED and "its log" not in explanation:
+            explanation += f"\nThe end of its log:\n{indented(job.log(15))}"
+        if job.started_at is None and job.exit_code is None and not log:
+            yield self._failed(Step.STARTED, explanation)
+            return
+        yield _started(job)
+        banner = re.search(_BANNER, log)
+        if job.log_paths and not any(path.exists() for path in job.log_paths) and job.exit_code:
+            yield Finding(Step.PYTHON.value, None, "the job left no log")
+            yield self._failed(Step.CREDENTIALS, explanation)
+        elif not banner and "launcher.pyz" not in log:  # Python would have named it
+            yield self._failed(Step.PYTHON, explanation)
+        elif not banner:
+            yield _passed(Step.PYTHON, "")
+            unreadable = "can't open file" in log
+            yield self._failed(Step.CREDENTIALS if unreadable else Step.VERSIONS, explanation)
+        else:
+            yield from self._of_versions(banner.groupdict())
+            if "jobqueue: cannot read" in log:
+                yield self._failed(Step.CREDENTIALS, explanation)
+            yield self._credentials()
+            yield self._failed(Step.SCHEDULER, explanation)
+
+    def _of_workers(self, job: Job) -> Iterator[Finding]:
+        workers = list(self._cluster.scheduler.workers.values())
+        yield _started(job)
+        yield from self._of_versions(workers[0].versions["packages"])
+        yield self._credentials()
+        yield _passed(Step.SCHEDULER, f"at {self._cluster.contact.address}")
+        # Prefer two that are on different nodes.
+        other = max(workers[1:], key=lambda worker: worker.host != workers[0].host)
+        yield self._transfer(workers[0].address, other.address)
+
+    def _of_versions(self, theirs: Mapping[str, Any]) -> Iterator[Finding]:
+        yield _passed(Step.PYTHON, f"Python {_release(theirs['python'], 3)}")
+        differences = {
+            name: f"{name} is {theirs[name] or 'missing'} there and {ours or 'missing'} here"
+            for name, ours in self._ours.items()
+            if name in theirs and _compared(name, theirs[name]) != _compared(name, ours)
+        }
+        if differences.keys() & {"python", "dask", "distributed"}:
+            yield self._failed(Step.VERSIONS, "\n".join(differences.values()))
+        else:
+            but = "".join(f"; {difference}" for difference in differences.values())
+            yield _passed(Step.VERSIONS, f"distributed {theirs['distributed']}{but}")
+
+    def _credentials(self) -> Finding:
+        encrypted = self._cluster.scheduler_address.startswith(("tls", "wss"))
+        return _passed(Step.CREDENTIALS, "TLS is on" if encrypted else "none: TLS is off")
+
+    def _transfer(self, first: str, second: str) -> Finding:
+        """Have each worker fetch a result from the other."""
+        patience = min(self._timeout, _TRANSFER_PATIENCE)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of versions, which have been reported
+            client = Client(self._cluster, set_as_default=False)
+        with client:
+            there = client.submit(abs, -1, workers=[first])
+            for address in (second, first):
+                there = client.submit(abs, there, workers=[address])
+            try:
+                there.result(patience)
+            except (asyncio.TimeoutError, TimeoutError):
+                what = f"No data passed between {first} and {second} in {patience:g} s."
+                return self._failed(Step.PEERS, what)
+        return _passed(Step.PEERS, f"{first} and {second}")
+
+
+def _passed(step: Step, evidence: str) -> Finding:
+    return Finding(step.value, True, evidence)
+
+
+def _started(job: Job) -> Finding:
+    return _passed(Step.STARTED, job.host and f"on {job.host}")
+
+
+def _progress(job: Job) -> tuple[int, bool]:
+    return len(job.workers), job.state is not ENDED
+
+
+def _release(version: str, parts: int) -> str:
+    return ".".join(version.split(".")[:parts])
+
+
+def _compared(name: str, version: str | None) -> str | None:
+    """Pythons that differ only in their patch release read each other's pickles."""
+    return _release(version or "", 2) if name == "python" else version

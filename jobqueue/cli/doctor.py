@@ -1,0 +1,118 @@
+"""``jobqueue doctor``: show what is in force, run one small job, and report on each step."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+import dask.config
+
+from jobqueue.blueprint import Blueprint
+from jobqueue.cli import output
+from jobqueue.cli.arguments import chosen_cluster
+from jobqueue.cli.checkup import Checkup, Finding
+from jobqueue.cli.configuration import Configuration
+from jobqueue.errors import JobQueueError, OptionError
+from jobqueue.options import Options, values
+from jobqueue.options.common import STOCK_WORKER
+from jobqueue.options.declare import declarations
+from jobqueue.views.summary import printable
+
+_SMALL_MEMORY = 2 * 10**9
+_SMALL_WALLTIME = 600
+_ONE_POOL_HERE = {"name": "jobqueue-doctor", "pools": "", "detach": False, "scheduler_job": ""}
+_MARKS = {True: ("ok", "green"), False: ("FAILED", "red"), None: ("?", "yellow")}
+
+
+def examine(words: Sequence[str], timeout: str, full_size: bool) -> None:
+    try:
+        patience = values.duration(timeout)
+    except ValueError as error:
+        raise OptionError(f"Invalid --timeout {timeout!r}: {error}.") from None
+    choice, keywords = chosen_cluster(words)
+    kind = choice.cluster_class
+    click.echo(f"Using {choice}.")
+    blueprint = _sized(kind, keywords)
+    if programs := [*blueprint.options.command_prefix, *blueprint.submit_command.split()]:
+        found = shutil.which(programs[0]) or f"{programs[0]}, which is not on the PATH"
+        click.echo(f"Jobs are submitted with {found}.")
+    click.echo()
+    rows = _options_in_force(blueprint.options)
+    output.print_table(sorted(rows, key=lambda row: row["From"] == "default"))
+
+    smaller = {} if full_size else _small_job(blueprint.options)
+    shown = " ".join(f"{name}={value}" for name, value in smaller.items() if value)
+    click.echo(f"\nRunning a job{shown and f', made small with {shown}'}.")
+    keywords |= smaller | _ONE_POOL_HERE
+    keywords |= _second_worker(kind.unstarted(**keywords).options)
+    logger = logging.getLogger("jobqueue")
+    logger.setLevel(logger.level or logging.CRITICAL)  # the findings say all that it would
+    with kind(**keywords) as cluster:
+        for finding in Checkup(cluster, patience).findings():
+            _print(finding)
+            if finding.passed is False:
+                raise JobQueueError(f"The check '{finding.step}' failed.")
+    click.echo("\nEvery check passed.")
+
+
+def _sized(kind: type[Blueprint[Any]], keywords: dict[str, Any]) -> Blueprint[Any]:
+    """Supply a size where nothing sets one, as at a site that the user has just come to."""
+    try:
+        return kind.unstarted(**keywords)
+    except OptionError as error:
+        dask.config.update(
+            dask.config.config, {"jobqueue": {"cores": 1, "memory": "2GB"}}, priority="old"
+        )
+        try:
+            return kind.unstarted(**keywords)
+        except OptionError:
+            raise error from None
+
+
+def _options_in_force(options: Options) -> Iterator[dict[str, object]]:
+    configuration = Configuration()
+    for name, declaration in declarations(type(options)).items():
+        value, origin = options.settings.get(name, (declaration.default, "default"))
+        if origin == "keyword":
+            origin = "profile" if name == "config_name" else "command line"
+        elif origin != "default":
+            source = configuration.source(*origin.split(".")[1:])
+            origin = f"{origin} in {source}" if source else "doctor (a cluster needs it set)"
+        elif value is None and getattr(options, name):
+            value, origin = getattr(options, name), "worked out"
+        elif value is None:
+            continue
+        yield {"Option": name, "Value": output.brief(value), "From": origin}
+
+
+def _small_job(options: Options) -> dict[str, Any]:
+    """What makes the job start soon. The command line is left as it was typed."""
+    smaller: dict[str, Any] = {}
+    if options.cores > 1 and not any(map(options.is_keyword, ("cores", "processes", "threads"))):
+        smaller |= {"cores": 1, "processes": 1, "threads": ""}
+    if options.memory > _SMALL_MEMORY:
+        smaller["memory"] = "2GB"
+    if options.walltime and options.walltime.seconds > _SMALL_WALLTIME:
+        smaller["walltime"] = "10m"
+    return {name: value for name, value in smaller.items() if not options.is_keyword(name)}
+
+
+def _second_worker(options: Options) -> dict[str, Any]:
+    """Have one job hold the two workers that the last check needs. Where it cannot, two run."""
+    typed = map(options.worker_flag, ("--no-nanny", "--listen-address", "--worker-port"))
+    can_split = options.nanny and options.worker_command == STOCK_WORKER and set(typed) == {None}
+    if options.workers_per_job > 1 or not can_split or options.memory < 10**9:
+        return {}
+    return {"worker_extra_args": [*options.worker_extra_args, "--nworkers", "2"]}
+
+
+def _print(finding: Finding) -> None:
+    mark, colour = _MARKS[finding.passed]
+    summary, _, evidence = printable(finding.evidence).strip().partition("\n")
+    click.echo(f"  {click.style(f'{mark:<8}', fg=colour)}{finding.step:<26}{summary}")
+    for text in filter(None, [evidence, finding.fix and f"Fix: {finding.fix}"]):
+        click.echo(textwrap.indent(text, " " * 10))

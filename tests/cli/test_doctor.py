@@ -1,0 +1,122 @@
+import re
+import shlex
+import socket
+import sys
+
+import pytest
+from support import output
+
+STEPS = [
+    "accepted",
+    "started",
+    "Python found",
+    "versions agree",
+    "credentials readable",
+    "scheduler reached",
+    "workers reach each other",
+]
+
+
+def verdicts(report):
+    return {
+        step: mark for mark, step in re.findall(r"(?m)^  (ok|FAILED|\?) +(\S+(?: \S+)*)", report)
+    }
+
+
+def failure(cli, step, *words):
+    """What doctor says from ``step`` on, once it has failed there and at no step before."""
+    done = cli.run("doctor", *words)
+    *earlier, last = verdicts(done.stdout).items()
+    assert (done.returncode, last) == (1, (step, "FAILED")), done.stdout + done.stderr
+    assert all(mark != "FAILED" for _, mark in earlier)
+    assert done.stderr == f"Error: The check '{step}' failed.\n"
+    return done.stdout.partition("  FAILED  ")[2]
+
+
+def prologue(line):
+    return f"job_script_prologue={line}"
+
+
+def test_it_shows_where_each_option_came_from(cli, user_file, site_file, monkeypatch):
+    site_file.write_text("jobqueue: {local: {queue: site}, death-timeout: 30}")
+    user_file.write_text("jobqueue: {mine: {type: local, cores: 8, security: {tls-ciphers: HIGH}}}")
+    monkeypatch.setenv("DASK_JOBQUEUE__MINE__SLOTS", "2")
+    report = cli("doctor", "mine", "memory=1GB", "security=true")
+    rows = {cells[0]: cells[1:] for row in report.splitlines() if (cells := re.split("  +", row))}
+    assert rows["memory"][:2] == ["1GB", "command line"]
+    assert rows["cores"][:2] == ["8", f"jobqueue.mine.cores in {user_file}"]
+    assert rows["queue"][:2] == ["site", f"jobqueue.local.queue in {site_file}"]
+    assert rows["death_timeout"][:2] == ["30", f"jobqueue.death-timeout in {site_file}"]
+    assert rows["slots"][:2] == ["2", "jobqueue.mine.slots in $DASK_JOBQUEUE__MINE__SLOTS"]
+    assert rows["processes"][:2] == ["4", "worked out"]
+    assert rows["nanny"][:2] == ["true", "default"]
+    assert verdicts(report) == dict.fromkeys(STEPS, "ok")
+
+
+def test_it_finds_slurm_runs_one_job_and_leaves_none(cli, slurm, home):
+    report = cli("doctor", "job_name=doctor-finds")
+    assert report.startswith("Using SLURMCluster: this machine has")
+    assert verdicts(report) == dict.fromkeys(STEPS, "ok")
+    listing = output("squeue", "-h", "-t", "all", "-n", "doctor-finds", "-o", "%C %T")
+    assert re.fullmatch(r"1 (COMPLET|CANCELL)\w+\n", listing)
+    assert not list(home.rglob("*.pem"))
+
+
+def test_workers_that_cannot_share_a_job_get_one_each(cli):
+    assert "as job 0 and 1" in cli("doctor", "local", "nanny=false")
+
+
+def test_full_size_puts_the_profiles_own_request_to_slurm(cli, slurm, user_file):
+    user_file.write_text("jobqueue: {huge: {type: slurm, cores: 1, memory: 900TB}}")
+    said = failure(cli, "accepted", "huge", "--full-size")
+    assert "Memory specification can not be satisfied" in said
+
+
+def test_a_job_that_waits_fails_with_slurms_reason_and_is_cancelled(cli, slurm):
+    words = ["slurm", "queue=parked", "job_name=doctor-waits", "--timeout", "6s"]
+    assert "PartitionDown" in failure(cli, "started", *words)
+    assert not output("squeue", "-h", "-n", "doctor-waits")
+
+
+def test_a_missing_python_is_named(cli, slurm):
+    said = failure(cli, "Python found", "slurm", "python=/no/such/python")
+    assert "/no/such/python: No such file" in said
+    assert "Fix: Set python" in said
+
+
+def test_a_python_without_dask_is_told_what_to_install(cli):
+    said = failure(cli, "versions agree", "local", f"python={shlex.quote(sys.executable)} -S")
+    assert "No module named 'dask'" in said
+    assert "distributed==" in said
+
+
+def test_another_version_on_the_nodes_is_named(cli, tmp_path):
+    (installed := tmp_path / "dask-2020.1.0.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: dask\nVersion: 2020.1.0\n")
+    words = ["local", prologue(f"export PYTHONPATH={tmp_path}")]
+    assert "dask is 2020.1.0 there" in failure(cli, "versions agree", *words)
+
+
+@pytest.mark.parametrize("hidden", ["cluster.pem", "launcher.pyz"])
+def test_a_folder_that_the_nodes_cannot_read_is_named(cli, hidden):
+    said = failure(cli, "credentials readable", "local", prologue(f"rm ~/.jobqueue/jq*/{hidden}"))
+    assert hidden in said
+    assert "Fix: Set shared_temp_directory" in said
+
+
+def test_a_scheduler_out_of_reach_is_named(cli):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        words = ["local", f"scheduler_options.contact_address={address}"]
+        assert f"{address}: Connection refused" in failure(cli, "scheduler reached", *words)
+
+
+def test_workers_that_cannot_fetch_from_each_other_are_named(cli, tmp_path):
+    (firewall := tmp_path / "firewall.py").write_text(
+        "import asyncio\n"
+        "async def drop(comm, **request): await asyncio.Event().wait()\n"
+        "def dask_setup(worker): worker.handlers['get_data'] = drop\n"
+    )
+    words = ["local", f"worker_extra_args=--preload {firewall}", "--timeout", "20s"]
+    assert "No data passed between tls://" in failure(cli, "workers reach each other", *words)
