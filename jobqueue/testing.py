@@ -178,6 +178,7 @@ class ClusterContract:
         with TemporaryDirectory(prefix="two words ", dir=shared, ignore_cleanup_errors=True) as top:
             cluster = start(shared_temp_directory=top, log_directory=Path(top, "my logs"))
             (job,) = self._with_workers(cluster, 1).jobs.values()
+            cluster.scale(0)  # some schedulers deliver a log only when its job ends
             self._until(lambda: not job.log_paths or job.log(), "the job's log")
             cluster.close()
 

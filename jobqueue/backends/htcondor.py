@@ -1,0 +1,248 @@
+"""HTCondor."""
+
+from __future__ import annotations
+
+import math
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import ClassVar
+
+from toolz import partition_all
+
+from jobqueue.backends import htcondor_ads as ads
+from jobqueue.backends import htcondor_syntax as syntax
+from jobqueue.backends.htcondor_syntax import Assignment, assigned, literal
+from jobqueue.batch.command import Answer, Command
+from jobqueue.batch.dialect import Selection, Submission, Submitted
+from jobqueue.batch.system import Setback, Verb
+from jobqueue.core import JobQueueCluster
+from jobqueue.errors import OptionError
+from jobqueue.jobs import ENDED, Report
+from jobqueue.options import Options, option, values
+
+_CONTROLS = {
+    Verb.HOLD: "condor_hold",
+    Verb.RELEASE: "condor_release",
+    Verb.SUSPEND: "condor_suspend",
+    Verb.RESUME: "condor_continue",
+}
+_SCHEDD_FLAGS = {
+    "-name": "-name",
+    "-n": "-name",
+    "-remote": "-name",
+    "-r": "-name",
+    "-pool": "-pool",
+}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class HTCondorOptions(Options):
+    shebang: str = option(
+        values.text, "The submit description's first line.", "#!/usr/bin/env condor_submit"
+    )
+    job_extra_directives: tuple[str, ...] = option(
+        syntax.assignments,
+        "More lines of the submit description: a mapping, or a list of 'key = value'. One whose "
+        "key is that of a generated line replaces it.",
+        empty=(),
+        old="job_extra",
+    )
+    submit_command_extra: tuple[str, ...] = option(
+        values.words,
+        "More arguments for condor_submit. Every other command follows its -name and -pool.",
+        empty=(),
+        shared=True,
+    )
+    cancel_command_extra: tuple[str, ...] = option(
+        values.words, "More arguments for condor_rm.", empty=(), shared=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if re.search(r"\$\$|\\$", self.job_name):
+            raise OptionError(
+                f"HTCondor cannot take {self.quote('job_name')}: it has $$, or ends in a backslash."
+            )
+        parent = self.shared_temp_directory or self.log_directory or Path.home()
+        if self.transfers_files and "," in str(parent):
+            raise OptionError(
+                f"HTCondor cannot transfer files from {parent}: set shared_temp_directory to a "
+                "path with no comma."
+            )
+
+    @property
+    def transfers_files(self) -> bool:
+        """By default, HTCondor transfers files to a machine that shares no file system."""
+        mode = assigned(self.job_extra_directives, "should_transfer_files") or "IF_NEEDED"
+        return mode.upper() not in ("NO", "FALSE")
+
+
+class HTCondorCluster(JobQueueCluster[HTCondorOptions]):
+    """A Dask cluster on HTCondor, with or without a shared file system.
+
+    Parameters
+    ----------
+    %(options)s
+
+    Examples
+    --------
+    >>> cluster = HTCondorCluster(cores=8, memory="16GB", disk="10GB")
+    >>> cluster.scale(jobs=10)
+    """
+
+    options_class = HTCondorOptions
+    config_name = "htcondor"
+    directive_prefix = ""
+    resource_requests = ("disk", "gpus")
+    relays_signals = True
+    #: The shell that runs the prologue and the workers.
+    executable = "/bin/bash"
+    submit_command = "condor_submit"
+    cancel_command = "condor_rm"
+    ids_per_call = None
+    array_index = syntax.INDEX
+    setbacks: ClassVar = {
+        Setback.LIMIT: r"MAX_JOBS_(SUBMITTED|PER_OWNER)",
+        Setback.TOO_LARGE: r"MAX_JOBS_PER_SUBMISSION",
+        Setback.UNAVAILABLE: r"Can't find address of|Failed to connect to (local )?queue manager",
+    }
+    already_gone = r"not found|already (marked|completed)"
+    complaint = r"not found|already|not (held|running)|[Pp]ermission denied|Invalid|Couldn't"
+
+    def directives(self, job: HTCondorOptions) -> Iterator[Assignment]:
+        yield Assignment("MY.DaskWorkerName", '"htcondor--$F(MY.JobId)--"')
+        yield Assignment("batch_name", literal(job.job_name))
+        yield Assignment("RequestCpus", "MY.DaskWorkerCores")
+        yield Assignment("RequestMemory", "ceiling(MY.DaskWorkerMemory / 1048576.0)")
+        if job.disk and job.disk_resource:
+            yield Assignment(f"request_{job.disk_resource}", math.ceil(job.disk.total / 2**30))
+        elif job.disk:
+            yield Assignment("RequestDisk", "ceiling(MY.DaskWorkerDisk / 1024.0)")
+        if job.gpus:
+            yield Assignment("request_gpus", job.gpus.count)
+            named = f'regexp("\\\\Q{job.gpus.model}\\\\E", DeviceName, "i")'
+            yield Assignment("require_gpus", job.gpus.model and named)
+        yield Assignment("MY.JobId", '"$(ClusterId).$(ProcId)"')
+        yield Assignment("MY.DaskWorkerCores", job.cores)
+        yield Assignment("MY.DaskWorkerMemory", job.memory)
+        yield Assignment("MY.DaskWorkerDisk", job.disk and job.disk.total)
+        if job.walltime:  # allowed_job_duration would leave the job in the queue, held
+            yield Assignment("MY.DaskWorkerWalltime", math.ceil(job.walltime.seconds))
+            overdue = f"time() - JobCurrentStartDate > {math.ceil(job.walltime.seconds)}"
+            yield Assignment("periodic_remove", f"JobStatus == 2 && {overdue}")
+        yield Assignment("LogDirectory", literal(self.log_folder(job)))
+        yield Assignment("Output", "$(LogDirectory)/worker-$F(MY.JobId).out")
+        yield Assignment("Error", "$(LogDirectory)/worker-$F(MY.JobId).err")
+        yield Assignment("Log", job.log_directory and "$(LogDirectory)/worker-$(ClusterId).log")
+        yield Assignment("Stream_Output", True)  # or the output of a removed job is lost
+        yield Assignment("Stream_Error", True)
+        if job.transfers_files:
+            yield Assignment("encrypt_input_files", "*.pem")
+            yield Assignment("transfer_output_files", '""')
+        if {"-spool", "-remote"} & set(job.submit_command_extra):
+            yield Assignment("leave_in_queue", False)
+
+    def header(self, job: HTCondorOptions) -> str:
+        return "\n".join(self.header_lines(job))
+
+    def launcher_path(self, job: HTCondorOptions) -> str:
+        return f"$JOBQUEUE_FOLDER/{self.job_files(job)[0].name}"
+
+    def wrap_body(self, job: HTCondorOptions, lines: list[str]) -> list[str]:
+        files, folder = self.job_files(job), shlex.quote(str(self.folder))
+        setup = [
+            "printenv PATH >/dev/null || export PATH=/usr/local/bin:/usr/bin:/bin",
+            "export HOME=~",
+            "JOBQUEUE_FOLDER=$_CONDOR_SCRATCH_DIR",
+            f'[ -e "{self.launcher_path(job)}" ] || JOBQUEUE_FOLDER={folder}',
+        ]
+        inputs = ", ".join(["$(transfer_input_files)", *map(literal, files)])  # after the user's
+        return [
+            *([f"transfer_input_files = {inputs}"] if job.transfers_files else []),
+            f"Executable = {self.executable}",
+            "transfer_executable = False",
+            f"Arguments = {syntax.shell_arguments([*setup, *lines])}",
+            "",
+            "Queue",
+        ]
+
+    def _log_patterns(self, job: HTCondorOptions) -> list[str]:
+        """The output and error files, with macros expanded but for the job's own numbers."""
+        lines = [*self.header_lines(job), "Cluster = $(ClusterId)", "Process = $(ProcId)"]
+
+        def expand(macro: re.Match[str]) -> str:
+            return (assigned(lines, macro[1]) or macro[0]).strip('"')
+
+        patterns = [assigned(lines, key) or "/dev/null" for key in ("Output", "Error")]
+        for _ in range(5):  # macros may hold macros
+            patterns = [re.sub(r"\$F?\(([\w.]+)\)", expand, pattern) for pattern in patterns]
+        start = Path(assigned(lines, "initialdir") or "").absolute()
+        return [
+            str(start / pattern) for pattern in dict.fromkeys(patterns) if pattern != "/dev/null"
+        ]
+
+    def allows_arrays(self, job: HTCondorOptions) -> bool:
+        return all("$(procid)" in pattern.lower() for pattern in self._log_patterns(job))
+
+    def log_paths(self, job: HTCondorOptions, job_id: str, alias: str | None) -> Sequence[Path]:
+        cluster, _, process = job_id.partition(".")
+        known = {"clusterid": cluster, "procid": process, "dollar": "$"}
+        return [
+            Path(re.sub(r"\$\((\w+)\)", lambda macro: known.get(macro[1].lower(), ""), pattern))
+            for pattern in self._log_patterns(job)
+        ]
+
+    def submit_call(self, job: HTCondorOptions, submission: Submission) -> Command:
+        description = submission.script.removesuffix("Queue\n")
+        description += f'MY.JobqueueLabel = "{submission.label}"\nQueue {submission.count}\n'
+        return Command([*shlex.split(self.submit_command), *job.submit_command_extra], description)
+
+    def _job_id_from_submit_output(self, out: str) -> str | None:
+        found = re.search(r"submitted to cluster ([0-9]{1,12})\b", out)
+        found = found or re.search(r"(?m)^([0-9]{1,12})\.0 - \1\.[0-9]+\r?$", out)  # -terse
+        return found and f"{found[1]}.0"
+
+    def parse_submit(self, out: str, count: int) -> Submitted | None:
+        if (first := self._job_id_from_submit_output(out)) is None:
+            return None
+        return Submitted([f"{first.removesuffix('.0')}.{process}" for process in range(count)])
+
+    def _schedd(self) -> list[str]:
+        """The arguments that lead a command to the queue that the jobs were submitted to."""
+        extra = self.options.submit_command_extra
+        pairs = pairwise(extra)
+        return [
+            w for flag, name in pairs if flag in _SCHEDD_FLAGS for w in (_SCHEDD_FLAGS[flag], name)
+        ]
+
+    def _query(self, program: str, constraint: str, *more: str) -> Command:
+        # With -json, an empty queue prints nothing at all, as a broken wrapper might.
+        query = ["-constraint", constraint, *more, "-xml", "-attributes", ads.ATTRIBUTES]
+        return Command([program, *self._schedd(), *query])
+
+    def status_call(self, jobs: Selection) -> Command:
+        return self._query("condor_q", f'substr(JobqueueLabel, 0, {len(self.tag)}) == "{self.tag}"')
+
+    def parse_status(self, answer: Answer) -> Iterator[Report]:
+        for ad in ads.read(answer):
+            number = self.job_number(ad.get("JobqueueLabel", ""), int(ad["ProcId"]))
+            yield ads.report(ad)._replace(number=number)
+
+    def details_calls(self, missing: Selection, stuck: Selection) -> Iterator[Command]:
+        for ids in partition_all(2000, missing.ids):
+            listed = f'stringListMember(strcat(ClusterId, ".", ProcId), "{",".join(ids)}")'
+            yield self._query("condor_history", listed, "-limit", str(len(ids)))
+
+    def parse_details(self, answer: Answer, missing: Selection) -> Iterator[Report]:
+        return (report._replace(state=ENDED) for report in self.parse_status(answer))
+
+    def control_call(self, verb: Verb, jobs: Selection) -> Command:
+        if verb is not Verb.CANCEL:
+            return Command([_CONTROLS[verb], *self._schedd(), *jobs.ids])
+        extra = self.options.cancel_command_extra
+        schedd = [] if _SCHEDD_FLAGS.keys() & set(extra) else self._schedd()
+        return Command([*shlex.split(self.cancel_command), *schedd, *extra, *jobs.ids])

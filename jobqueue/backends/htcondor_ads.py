@@ -1,0 +1,63 @@
+"""Read the ClassAds in which HTCondor describes its jobs."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+
+from jobqueue.batch.answers import xml_root
+from jobqueue.batch.command import Answer
+from jobqueue.jobs import CANCELLING, ENDED, HELD, QUEUED, RUNNING, SUSPENDED, Ending, Report
+
+_STATES = {1: QUEUED, 2: RUNNING, 3: CANCELLING, 4: ENDED, 5: HELD, 6: RUNNING, 7: SUSPENDED}
+_HELD_ON_PURPOSE = (1, 15)
+_SPOOLING = 16
+_HOLD_ENDINGS = {34: Ending.OUT_OF_MEMORY, 46: Ending.TIMEOUT, 47: Ending.TIMEOUT}
+_TIME_LIMITS = ("DaskWorkerWalltime", "AllowedJobDuration", "AllowedExecuteDuration", "MaxRuntime")
+ATTRIBUTES = ",".join(_TIME_LIMITS) + (
+    ",ClusterId,ProcId,JobqueueLabel,JobStatus,HoldReason,HoldReasonCode,RemoveReason,ExitCode"
+    ",ExitSignal,RemoteHost,LastRemoteHost,JobCurrentStartDate,ServerTime,RemoteWallClockTime"
+    ",LastRejMatchReason"
+)
+
+
+def read(answer: Answer) -> Iterator[dict[str, str]]:
+    for ad in xml_root(answer, "classads"):
+        yield {item.get("n", ""): item.findtext("*", "") for item in ad}
+
+
+def report(ad: Mapping[str, str]) -> Report:
+    """From a job's ClassAd, in the queue or in the history."""
+
+    def number(name: str) -> int | None:
+        found = re.fullmatch(r"([0-9]{1,12})(?:\.[0-9]*)?", ad.get(name, ""))
+        return int(found[1]) if found else None
+
+    job_id, state = f"{ad['ClusterId']}.{ad['ProcId']}", _STATES.get(number("JobStatus") or 0)
+    host = ad.get("RemoteHost", ad.get("LastRemoteHost", "")).rpartition("@")[2]
+    hold = number("HoldReasonCode") or 0
+    if state is QUEUED or (state is HELD and hold == _SPOOLING):
+        why = ad.get("LastRejMatchReason", "").strip()
+        hint = f"{why}; 'condor_q -better-analyze {ad['ClusterId']}' says why"
+        return Report(job_id, QUEUED, hint if why else "idle")
+    if state is HELD:
+        stuck, ending = hold not in _HELD_ON_PURPOSE, _HOLD_ENDINGS.get(hold, Ending.UNKNOWN)
+        return Report(job_id, HELD, ad.get("HoldReason", ""), stuck=stuck, ending=ending)
+    if state is CANCELLING:
+        why = ad.get("RemoveReason", "")
+        ending = Ending.CANCELLED if "condor_rm" in why else Ending.FAILED
+        if re.search(r"JobCurrentStartDate|(?i:wall ?time|run ?time)", why):
+            ending = Ending.TIMEOUT
+        return Report(job_id, state, why, ending=ending, host=host)
+    if state is ENDED:
+        signal = number("ExitSignal")
+        code = 128 + signal if signal else number("ExitCode")
+        ending = Ending.COMPLETED if code == 0 else Ending.FAILED
+        elapsed = number("RemoteWallClockTime")
+        return Report(job_id, state, ending=ending, exit_code=code, host=host, elapsed=elapsed)
+    now, start = number("ServerTime"), number("JobCurrentStartDate")
+    if not (now and start):
+        return Report(job_id, state, host=host)
+    limit = min(filter(None, map(number, _TIME_LIMITS)), default=math.inf)
+    return Report(job_id, state, host=host, elapsed=now - start, time_left=limit - (now - start))

@@ -1,0 +1,273 @@
+"""Grid Engine."""
+
+from __future__ import annotations
+
+import getpass
+import math
+import os
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from jobqueue.backends import sge_answers
+from jobqueue.batch.answers import index_ranges, xml_root
+from jobqueue.batch.command import Answer, Command
+from jobqueue.batch.dialect import Selection, Submission, Submitted
+from jobqueue.batch.system import Setback, Verb
+from jobqueue.core import JobQueueCluster
+from jobqueue.errors import OptionError, UnsupportedError
+from jobqueue.jobs import Report
+from jobqueue.options import (
+    QueueOptions,
+    TimeForm,
+    Walltime,
+    option,
+    values,
+    walltime_option,
+)
+from jobqueue.options.walltime import HOUR, MINUTE, SECOND
+from jobqueue.script import Directive, ceil_units, directive_value, quote_value
+
+TIME = TimeForm({1: (SECOND,), 3: (HOUR, MINUTE, SECOND)}, unlimited=("INFINITY",))
+_CONTROLS = {
+    Verb.HOLD: ["qhold"],
+    Verb.RELEASE: ["qrls"],
+    Verb.SUSPEND: ["qmod", "-sj"],
+    Verb.RESUME: ["qmod", "-usj"],
+}
+_MEMORY_RESOURCES = ("mem_free", "m_mem_free", "virtual_free", "h_vmem", "h_data", "h_rss", "mem")
+_OWN_TERMS = "Ask for it with resource_spec or job_extra_directives, in your site's own terms."
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class SGEOptions(QueueOptions):
+    walltime: Walltime | None = walltime_option(TIME)
+    project: str | None = option(values.text, "The project to charge.")
+    resource_spec: str | None = option(values.text, "A resource list for -l, used as given.")
+    parallel_environment: str | None = option(
+        values.text,
+        "The site's parallel environment for one node, such as 'smp'. With it, a job asks for a "
+        "slot for each core, and for its memory. Without it, a job has one slot.",
+    )
+    memory_resource: str | None = option(
+        values.text,
+        "The site's resource for memory per slot, such as 'm_mem_free'. By default 'mem_free', "
+        "if there is a parallel_environment and resource_spec asks for no memory.",
+    )
+    gpu_resource: str = option(values.text, "The site's resource for GPUs per slot.", "gpu")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if directive_value(self.job_extra_directives, "-t") is not None:
+            raise OptionError("job_extra_directives cannot set -t: use scale(jobs=n).")
+        if re.search(r"""^\d|[^!-~]|[/:@\\*?#,"']""", self.job_name):
+            raise OptionError(
+                f"Grid Engine cannot take {self.quote('job_name')}: a name is ASCII, does not "
+                "begin with a digit, and has no space, no quote and none of / : @ \\ * ? # ,"
+            )
+        logs = self.log_directory or self.shared_temp_directory or Path.home()
+        if re.search(r"""[,#"'\\]""", str(logs)):
+            raise OptionError(
+                f"Grid Engine cannot write logs under {logs}: set log_directory to a path with no "
+                "comma, quote, backslash or #."
+            )
+        if self.disk and not self.disk_resource:
+            raise UnsupportedError(
+                f"Grid Engine has no resource of its own for {self.quote('disk')}. Name your "
+                "site's with disk_resource, or use resource_spec or job_extra_directives."
+            )
+        if self.gpus and not self.asks_for(self.gpu_resource):
+            if self.gpus.model:
+                raise UnsupportedError(
+                    f"Grid Engine has no name for the model in {self.quote('gpus')}. {_OWN_TERMS}"
+                )
+            if self.gpus.count % self.slots:
+                raise UnsupportedError(
+                    f"Grid Engine counts resources per slot, and {self.quote('gpus')} does not "
+                    f"divide among {self.slots} slots. {_OWN_TERMS}"
+                )
+
+    @property
+    def slots(self) -> int:
+        typed = re.findall(r"(?<!\S)-pe\s+\S+\s+([1-9][0-9]*)", " ".join(self.job_extra_directives))
+        return int(typed[-1]) if typed else self.cores if self.parallel_environment else 1
+
+    def asks_for(self, *resources: str) -> bool:
+        """Whether the user's own resource lists name one of ``resources``."""
+        lines = [f"-l {self.resource_spec or ''}", *self.job_extra_directives]
+        return directive_value(lines, *(f"-l {name}=" for name in resources)) is not None
+
+
+class SGECluster(JobQueueCluster[SGEOptions]):
+    """A Dask cluster on Grid Engine.
+
+    Parameters
+    ----------
+    %(options)s
+
+    Examples
+    --------
+    >>> cluster = SGECluster(cores=8, memory="16GB", parallel_environment="smp")
+    >>> cluster.scale(jobs=10)
+    """
+
+    options_class = SGEOptions
+    config_name = "sge"
+    directive_prefix = "#$"
+    resource_requests = ("disk", "gpus")
+    submit_command = "qsub"
+    cancel_command = "qdel"
+    ids_per_call = None
+    array_index = "$SGE_TASK_ID"
+    first_array_index = 1
+    setbacks: ClassVar = {
+        Setback.LIMIT: r"only \d+ jobs are allowed per",
+        Setback.TOO_LARGE: r"with more than \d+ tasks",
+        Setback.UNANSWERED: r"failed receiving gdi request",
+        Setback.UNAVAILABLE: r"unable to (send message to|contact) qmaster",
+    }
+    already_gone = sge_answers.GONE
+
+    def directives(self, job: SGEOptions) -> Iterator[Directive]:
+        yield Directive("-N", job.job_name)
+        yield Directive("-q", quote_value(job.queue))
+        yield Directive("-P", quote_value(job.project))
+        if job.parallel_environment:
+            yield Directive("-pe", f"{quote_value(job.parallel_environment)} {job.cores}")
+        yield Directive("-l", job.resource_spec, repeatable=True)
+        for resource, amount in _requests_per_slot(job):
+            yield Directive(f"-l {resource}=", None if job.asks_for(resource) else amount)
+        if "walltime" in job.settings or not job.asks_for("h_rt"):
+            yield Directive("-l h_rt=", job.walltime)
+        logs = f"{self.log_folder(job)}/"
+        for flag in ("-e", "-o"):  # what comes before the first colon is a host
+            yield Directive(flag, quote_value(f":{logs}" if ":" in logs else logs))
+        yield Directive("-cwd", aliases=["-wd"])
+        yield Directive("-j", "y")
+        yield Directive("-S", _shell(job.shebang))
+        yield Directive("-notify")  # SIGUSR2 before SIGKILL, so that data can move
+
+    def wrap_body(self, job: SGEOptions, lines: list[str]) -> list[str]:
+        # With -notify, a suspension is announced by SIGUSR1, which would end the job.
+        return ["trap '' USR1", *lines]
+
+    def _log_patterns(self, job: SGEOptions, array: bool) -> dict[str, str]:
+        """For -o and -e, the file that is written. In a folder, it is named as by default."""
+        lines = self.header_lines(job)
+        merged = (directive_value(lines, "-j") or "").lower().startswith("y")
+        patterns: dict[str, str] = {}
+        for flag in ("-o",) if merged else ("-o", "-e"):
+            path = directive_value(lines, flag) or ""
+            if path.endswith("/") or os.path.isdir(path):
+                name = f"{_name(lines, job)}.{flag[1]}$JOB_ID{'.$TASK_ID' if array else ''}"
+                path = os.path.join(path, name)
+            patterns |= {flag: path} if path else {}
+        return patterns
+
+    def allows_arrays(self, job: SGEOptions) -> bool:
+        return all(
+            "$TASK_ID" in p or p == "/dev/null" for p in self._log_patterns(job, True).values()
+        )
+
+    def log_paths(self, job: SGEOptions, job_id: str, alias: str | None) -> Sequence[Path]:
+        lines, (number, _, task) = self.header_lines(job), job_id.partition(".")
+        start = Path.cwd() if directive_value(lines, "-cwd") is not None else Path.home()
+        start /= directive_value(lines, "-wd") or ""
+        known = {"JOB_ID": number, "TASK_ID": task or "0", "JOB_NAME": "*", "HOSTNAME": "*"}
+        known |= {"HOME": str(Path.home()), "USER": getpass.getuser()}
+        paths = [
+            start / re.sub(rf"\$({'|'.join(known)})", lambda v: known[v[1]], p.removeprefix(":"))
+            for p in self._log_patterns(job, bool(task)).values()
+        ]
+        return [
+            p
+            for path in paths
+            for p in (path.parent.glob(path.name) if "*" in path.name else [path])
+        ]
+
+    def submit_call(self, job: SGEOptions, submission: Submission) -> Command:
+        # The name is all that qstat lists and a user can set, so it carries the label.
+        name = f"{_name(self.header_lines(job), job)}.{submission.label}"
+        argv = [*shlex.split(self.submit_command), "-N", name]
+        for flag_and_pattern in self._log_patterns(job, submission.count > 1).items():
+            argv += flag_and_pattern
+        tasks = ["-t", f"1-{submission.count}"] if submission.count > 1 else []
+        return Command([*argv, *tasks], submission.script)
+
+    def _job_id_from_submit_output(self, out: str) -> str | None:
+        found = re.findall(r"Your job(?:-array)? ([0-9]{1,12})\b", out)
+        terse = re.findall(r"(?m)^([0-9]{1,12})(?:\.[0-9]+-[0-9]+:[0-9]+)?\r?$", out)
+        candidates = set(found or terse)
+        return candidates.pop() if len(candidates) == 1 else None
+
+    def parse_submit(self, out: str, count: int) -> Submitted | None:
+        if (number := self._job_id_from_submit_output(out)) is None:
+            return None
+        return Submitted([f"{number}.{t + 1}" for t in range(count)] if count > 1 else [number])
+
+    def status_call(self, jobs: Selection) -> Command:
+        # qstat itself expands $user, and prints times with no zone.
+        return Command(["qstat", "-u", "$user", "-xml", "-r"], env={"TZ": "UTC"})
+
+    def parse_status(self, answer: Answer) -> Iterator[Report]:
+        for entry in xml_root(answer, "job_info").iter("job_list"):
+            if (number := self.job_number(entry.findtext("JB_name", ""))) is not None:
+                yield from sge_answers.listed(entry, number)
+
+    def details_calls(self, missing: Selection, stuck: Selection) -> Iterator[Command]:
+        if stuck.ids:
+            yield Command(["qstat", "-j", ",".join({i.partition(".")[0]: None for i in stuck.ids})])
+        if missing.ids:
+            yield Command(["qacct", "-j", f"*.{self.tag}.*"])
+
+    def parse_details(self, answer: Answer, missing: Selection) -> Iterator[Report]:
+        wanted = set(missing.ids)
+        for record in re.split(r"(?m)^={20,}\r?$", answer.stdout):
+            yield from sge_answers.errors(record, self.job_number(record))
+            if (ended := sge_answers.accounted(record)) and ended.id in wanted:
+                yield ended
+
+    def control_call(self, verb: Verb, jobs: Selection) -> Command:
+        command = _CONTROLS.get(verb) or shlex.split(self.cancel_command)
+        return Command([*command, *_folded(jobs.ids)])
+
+    def parse_control(self, answer: Answer, jobs: Selection) -> dict[str, str]:
+        return sge_answers.refusals(answer, jobs.ids)
+
+
+def _requests_per_slot(job: SGEOptions) -> Iterator[tuple[str, object]]:
+    def share(nbytes: int) -> str:
+        return ceil_units(math.ceil(nbytes / job.slots), threshold=10)
+
+    if job.memory_resource or (job.parallel_environment and not job.asks_for(*_MEMORY_RESOURCES)):
+        yield job.memory_resource or "mem_free", share(job.memory)
+    if job.disk and job.disk_resource:
+        yield job.disk_resource, share(job.disk.total)
+    if job.gpus:
+        yield job.gpu_resource, job.gpus.count // job.slots
+
+
+def _shell(shebang: str) -> str:
+    """Grid Engine ignores the shebang, and wants the shell's absolute path."""
+    words = (w for w in shebang.removeprefix("#!").split() if not re.match(r"-|.*/env$", w))
+    return os.path.join("/bin", next(words, "bash"))
+
+
+def _name(header: Sequence[str], job: SGEOptions) -> str:
+    return directive_value(header, "-N") or job.job_name
+
+
+def _folded(ids: Sequence[str]) -> Iterator[str]:
+    arrays = defaultdict(list)
+    for job_id in ids:
+        number, _, task = job_id.partition(".")
+        if task:
+            arrays[number].append(int(task))
+        else:
+            yield job_id
+    for number, tasks in arrays.items():  # "7.1,3" would mean task 7.1 and job 3
+        yield from (f"{number}.{span}" for span in index_ranges(tasks))
