@@ -1,0 +1,238 @@
+"""IBM Spectrum LSF."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from jobqueue.batch.command import Answer, Command
+from jobqueue.batch.dialect import Selection, Submission, Submitted
+from jobqueue.batch.system import Setback, Verb
+from jobqueue.core import JobQueueCluster
+from jobqueue.errors import JobQueueError, OptionError
+from jobqueue.jobs import ENDED, HELD, QUEUED, RUNNING, SUSPENDED, Ending, Report
+from jobqueue.options import QueueOptions, TimeForm, Walltime, option, values, walltime_option
+from jobqueue.options.walltime import HOUR, MINUTE
+from jobqueue.script import Directive, directive_value, quote_value
+
+TIME = TimeForm({1: (MINUTE,), 2: (HOUR, MINUTE)})
+_UNITS = "kmgtpez"
+_STATES = {
+    **dict.fromkeys(["PEND", "PROV", "WAIT"], QUEUED),
+    **dict.fromkeys(["USUSP", "SSUSP"], SUSPENDED),
+    **dict.fromkeys(["DONE", "EXIT", "ZOMBI"], ENDED),
+    "PSUSP": HELD,
+    "RUN": RUNNING,
+}
+_ENDINGS = {
+    Ending.TIMEOUT: r"TERM_(RUNLIMIT|DEADLINE)|run time limit",
+    Ending.OUT_OF_MEMORY: r"TERM_(MEMLIMIT|SWAP)|(memory|swap) usage limit",
+    Ending.CANCELLED: r"TERM_(FORCE_)?(OWNER|ADMIN)|TERM_BUCKET_KILL|killed by (owner|root)",
+    Ending.INTERRUPTED: r"TERM_(PREEMPT|ZOMBIE|LOAD|WINDOW)|preemption|^ZOMBI",
+}
+_FIELDS = (
+    "jobid jobindex stat exit_code exec_host run_time runtimelimit exit_reason pend_reason "
+    "job_description"
+)
+_CONTROLS = {Verb.HOLD: "bstop", Verb.SUSPEND: "bstop"}
+_CONTROLS |= {Verb.RELEASE: "bresume", Verb.RESUME: "bresume"}
+# By default, a command that meets a limit or a dead server tries again for ever.
+_ENVIRONMENT = {"LSB_NTRIES": "1", "LSB_HMS_TIME_FORMAT": "N", "BSUB_QUIET": None}
+_STREAMS = (("-o", "-oo"), ("-e", "-eo"))
+
+
+def _unit(value: object) -> str:
+    if (letter := values.text(value).lower()[:1]) not in list(_UNITS):
+        raise ValueError("expected a unit such as 'KB', 'MB' or 'GB'")
+    return letter
+
+
+def _site_setting(name: str) -> str:
+    """A parameter of lsf.conf in lower case, or ''."""
+    folder = os.environ.get("LSF_ENVDIR") or os.environ.get("LSF_CONFDIR") or "/etc"
+    with suppress(OSError, IndexError):
+        text = Path(folder, "lsf.conf").read_text(errors="replace")
+        return str(re.findall(rf"""(?m)^[ \t]*{name}[ \t]*=[ \t"']*(\w+)""", text)[-1]).lower()
+    return ""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class LSFOptions(QueueOptions):
+    walltime: Walltime | None = walltime_option(TIME, "00:30")
+    project: str | None = option(values.text, "The project to charge.")
+    ncpus: int | None = option(values.whole(1), "Slots to ask for, in place of cores.")
+    mem: int | None = option(values.size, "The memory limit to ask for, in place of memory.")
+    lsf_units: str = option(
+        _unit, "The site's unit of memory. By default, LSF_UNIT_FOR_LIMITS in lsf.conf, else KB."
+    )
+    use_stdin: bool = option(
+        values.boolean, "Whether bsub gets the script on stdin, and not as a path.", True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        unit = self.lsf_units or _site_setting("LSF_UNIT_FOR_LIMITS")[:1]
+        object.__setattr__(self, "lsf_units", unit if unit in list(_UNITS) else "k")
+        name = directive_value(self.job_extra_directives, "-J") or self.job_name
+        if re.search(r"[\[\]]", name):
+            raise OptionError(
+                f"LSF reads brackets in the job_name {name!r} as an array: use scale(jobs=n)."
+            )
+
+    def in_units(self, nbytes: int) -> int:
+        return math.ceil(nbytes / int(1000 ** (_UNITS.index(self.lsf_units) + 1)))
+
+
+class LSFCluster(JobQueueCluster[LSFOptions]):
+    """A Dask cluster on LSF.
+
+    Parameters
+    ----------
+    %(options)s
+
+    Examples
+    --------
+    >>> cluster = LSFCluster(cores=8, memory="16GB", queue="normal", walltime="01:00")
+    >>> cluster.scale(jobs=10)
+    """
+
+    options_class = LSFOptions
+    config_name = "lsf"
+    directive_prefix = "#BSUB"
+    resource_requests = ("disk", "gpus")
+    submit_command = "bsub"
+    cancel_command = "bkill"
+    ids_per_call = None
+    array_index = "$LSB_JOBINDEX"
+    first_array_index = 1
+    setbacks: ClassVar = {
+        Setback.LIMIT: r"(?i)pending job (slot )?threshold|reached its job limit",
+        Setback.TOO_LARGE: r"(?i)job array",
+        Setback.UNAVAILABLE: r"(?i)LSF is down|LIM is down|Connection refused|Timeout on connect",
+        Setback.UNANSWERED: r"(?i)not responding|Communication time ?out|LSF is processing",
+    }
+    already_gone = r"No matching job found|already finished|is not found"
+    complaint = r"^Job <[^>]*>(: (?!Operation is in progress)| is not found)"
+
+    def directives(self, job: LSFOptions) -> Iterator[Directive]:
+        yield Directive("-J", quote_value(job.job_name))
+        yield Directive("-e", quote_value(f"{self._log_stem(job)}%J.err"), ["-eo"])
+        yield Directive("-o", quote_value(f"{self._log_stem(job)}%J.out"), ["-oo"])
+        yield Directive("-q", quote_value(job.queue))
+        project = quote_value(job.project)
+        yield Directive("-P", f'"{project}"' if project and project == job.project else project)
+        yield Directive("-n", slots := job.ncpus or job.cores)
+        if slots > 1 and not any("span[" in line for line in job.job_extra_directives):
+            yield Directive("-R", '"span[hosts=1]"', repeatable=True)
+        yield Directive("-M", job.in_units(job.mem or job.memory))
+        if job.disk:
+            scaled = not job.disk_resource and _site_setting("LSF_ENABLE_TMP_UNIT") == "y"
+            amount = job.in_units(job.disk.total) if scaled else math.ceil(job.disk.total / 2**20)
+            usage = quote_value(f"{job.disk_resource or 'tmp'}={amount}") or ""
+            yield Directive("-R", '"rusage[' + usage.strip('"') + ']"', repeatable=True)
+        if job.gpus:
+            model = f":gmodel={job.gpus.model}" if job.gpus.model else ""
+            yield Directive("-gpu", f'"num={job.gpus.count}{model}"')
+        yield Directive("-W", job.walltime)
+
+    def _log_stem(self, job: LSFOptions) -> str:
+        name = re.sub(r"[^\w.+-]", "_", job.job_name)
+        return f"{job.log_directory}/{name}-" if job.log_directory else f"{self.folder}/"
+
+    def _log_patterns(self, job: LSFOptions, array: bool) -> dict[str, str]:
+        """Each log's flag and pattern. In an array, the generated ones get the index."""
+        lines, ours = self.header_lines(job), f"{self._log_stem(job)}%J."
+        given = {flag: directive_value(lines, flag) for flags in _STREAMS for flag in flags}
+        indexed = f"{ours[:-1]}_%I." if array else ours
+        return {flag: log.replace(ours, indexed) for flag, log in given.items() if log}
+
+    def allows_arrays(self, job: LSFOptions) -> bool:
+        logs = self._log_patterns(job, array=True).values()
+        return all("%I" in log or log == "/dev/null" for log in logs)
+
+    def log_paths(self, job: LSFOptions, job_id: str, alias: str | None) -> Sequence[Path]:
+        number, _, index = job_id.rstrip("]").partition("[")
+        paths = []
+        for flag, log in self._log_patterns(job, bool(index)).items():
+            log += f"%J.{'out' if flag in _STREAMS[0] else 'err'}" if log.endswith("/") else ""
+            paths.append(Path(log.replace("%J", number).replace("%I", index or "0")).absolute())
+        return list(dict.fromkeys(paths))
+
+    def submit_call(self, job: LSFOptions, submission: Submission) -> Command:
+        lines = self.header_lines(job)
+        flags = {"-Jd": f"{directive_value(lines, '-Jd') or ''} {submission.label}".lstrip()}
+        if submission.count > 1:
+            flags["-J"] = f"{directive_value(lines, '-J') or job.job_name}[1-{submission.count}]"
+            flags |= self._log_patterns(job, array=True)
+        # Unless its site says otherwise, bsub reads no directives from a file.
+        words = [] if job.use_stdin else self.script_flags(submission.script)
+        for flag, value in flags.items():
+            at = words.index(flag) if flag in words else len(words)
+            words[at : at + 2] = flag, value
+        argv = [*shlex.split(self.submit_command), *words]
+        if job.use_stdin:
+            return Command(argv, submission.script, _ENVIRONMENT)
+        return Command([*argv, str(submission.path)], None, _ENVIRONMENT)
+
+    def _job_id_from_submit_output(self, out: str) -> str | None:
+        found = re.search(r"Job <([0-9]{1,19})> is submitted", out)
+        return found[1] if found else None
+
+    def parse_submit(self, out: str, count: int) -> Submitted | None:
+        submitted = super().parse_submit(out, 1)
+        if submitted and count > 1:
+            return Submitted([f"{submitted.ids[0]}[{index + 1}]" for index in range(count)])
+        return submitted
+
+    def status_call(self, jobs: Selection) -> Command:
+        return Command(["bjobs", "-a", "-o", f"{_FIELDS} delimiter='^'"], None, _ENVIRONMENT)
+
+    def parse_status(self, answer: Answer) -> Iterator[Report]:
+        if "JOBID^JOBINDEX^STAT^" not in answer.stdout:
+            if re.search(r"(?m)^No (unfinished )?job found\s*\Z", answer.words):
+                return
+            raise JobQueueError(f"bjobs gave no table of jobs: {answer.words}")
+        for row in re.finditer(r"(?m)^([0-9]{1,19})\^([0-9]{1,9})\^(.*)", answer.checked()):
+            fields = ["" if field == "-" else field for field in row[3].split("^", 7)]
+            if len(fields) == 8:
+                yield self._report(row[1], int(row[2]), *fields)
+
+    def _report(self, job_id: str, index: int, *fields: str) -> Report:
+        word, code, hosts, used, limit, why_ended, why_waiting, description = fields
+        job_id += f"[{index}]" if index else ""
+        state, number = _STATES.get(word), self.job_number(description, max(index - 1, 0))
+        if state is QUEUED or state is HELD:
+            stuck = "never satisfied" in why_waiting
+            return Report(job_id, state, why_waiting.rstrip("; ") or word, number, stuck)
+        reason = "" if state is RUNNING else why_ended or word
+        ending = next((e for e, words in _ENDINGS.items() if re.search(words, reason)), None)
+        elapsed, minutes = _number(used), _number(limit)
+        status = 0 if word == "DONE" else _number(code)
+        return Report(
+            job_id,
+            state,
+            reason,
+            number,
+            ending=ending or (Ending.COMPLETED if word == "DONE" else Ending.FAILED),
+            exit_code=None if status is None else int(status),
+            host=hosts.partition(":")[0].rpartition("*")[2],
+            elapsed=elapsed,
+            time_left=minutes * MINUTE - elapsed if minutes and elapsed is not None else None,
+        )
+
+    def control_call(self, verb: Verb, jobs: Selection) -> Command:
+        program = shlex.split(_CONTROLS.get(verb, self.cancel_command))
+        return Command([*program, *jobs.ids], None, _ENVIRONMENT)
+
+
+def _number(text: str) -> float | None:
+    """The figure in ``115 second(s)`` or ``30.0/hostA``."""
+    found = re.match(r"[0-9]{1,12}(\.[0-9]{1,6})?(?![0-9:])", text)
+    return float(found[0]) if found else None

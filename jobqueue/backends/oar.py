@@ -1,0 +1,256 @@
+"""OAR."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import shlex
+import time
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from toolz import partition_all
+
+from jobqueue.batch.command import Answer, Command
+from jobqueue.batch.dialect import Selection, Submission, Submitted
+from jobqueue.batch.system import Setback, Verb
+from jobqueue.core import JobQueueCluster
+from jobqueue.errors import JobQueueError, OptionError, UnsupportedError
+from jobqueue.jobs import CANCELLING, ENDED, HELD, QUEUED, RUNNING, SUSPENDED, Ending, Report
+from jobqueue.options import QueueOptions, TimeForm, Walltime, option, values, walltime_option
+from jobqueue.options.walltime import HOUR, MINUTE, SECOND
+from jobqueue.script import Directive, directive_value, quote_value
+
+TIME = TimeForm({1: (HOUR,), 2: (HOUR, MINUTE), 3: (HOUR, MINUTE, SECOND)})
+_LIVE_STATES = {
+    **dict.fromkeys(["Waiting", "toAckReservation", "toLaunch", "Launching"], QUEUED),
+    **dict.fromkeys(["Running", "Resuming"], RUNNING),
+    **dict.fromkeys(["Finishing", "toError"], CANCELLING),
+    "Hold": HELD,
+    "Suspended": SUSPENDED,
+}
+_STATES = {**_LIVE_STATES, "Terminated": ENDED, "Error": ENDED}
+# In order of precedence: whatever kills a job also requests its deletion.
+_ENDINGS = {
+    "WALLTIME": Ending.TIMEOUT,
+    **dict.fromkeys(["BESTEFFORT_KILL", "RESUBMIT_JOB_AUTOMATICALLY"], Ending.INTERRUPTED),
+    "FRAG_JOB_REQUEST": Ending.CANCELLED,
+}
+_CONTROLS = {Verb.HOLD: "oarhold", Verb.SUSPEND: "oarhold -r"}
+_CONTROLS |= {Verb.RELEASE: "oarresume", Verb.RESUME: "oarresume"}
+_LOG_PATH = re.compile(r"[A-Za-z0-9_./ -]+")
+_ENTRY = re.compile(r'\s*[{,]\s*"([0-9]+)"\s*:\s*')
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class OAROptions(QueueOptions):
+    walltime: Walltime | None = walltime_option(TIME)
+    project: str | None = option(values.text, "The project to charge.")
+    resource_spec: str | None = option(
+        values.text, "The value of -l, in place of the request that is worked out from cores."
+    )
+    memory_per_core_property_name: str | None = option(
+        values.text,
+        "The site's property for MiB of memory per core, such as 'memcore', or 'not_applicable'.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("job_name", "project"):
+            if re.search(r"['\\]", getattr(self, name) or ""):  # OAR puts them in Perl source
+                raise OptionError(f"OAR cannot take the quote or backslash in {self.quote(name)}.")
+        if self.log_directory and not _LOG_PATH.fullmatch(str(self.log_directory)):
+            raise OptionError(
+                f"OAR cannot write to {self.quote('log_directory')}: "
+                "it takes only letters, digits, spaces and '_./-'."
+            )
+        self._check_request(self.job_extra_directives)
+        if not self.memory_per_core_property_name:
+            warnings.warn(
+                "OAR is not being asked for memory, so a job may get less than its workers use. "
+                "Set memory_per_core_property_name to your site's property, or 'not_applicable'.",
+                stacklevel=1,
+            )
+
+    def _check_request(self, extras: Sequence[str]) -> None:
+        if directive_value(extras, "--array", "--array-param-file") is not None:
+            raise OptionError("job_extra_directives cannot ask for an array: use scale(jobs=n).")
+        request = directive_value(extras, "-l", "--resource") or self.resource_spec or ""
+        if request.startswith("walltime="):
+            raise OptionError(f"The request {request!r} would ask OAR for no cores: use walltime=.")
+        if self.gpus and "gpu" not in " ".join([request, *extras]).lower():
+            raise UnsupportedError(
+                f"OAR has no standard resource for {self.quote('gpus')}. Ask for them in "
+                "resource_spec or job_extra_directives too, as in resource_spec='/nodes=1/gpu=2'."
+            )
+        if self.disk and not self.disk_resource:
+            raise UnsupportedError(
+                f"OAR has no standard property for {self.quote('disk')}. Name your site's, in MiB, "
+                "with disk_resource, or ask for it in job_extra_directives."
+            )
+
+
+class OARCluster(JobQueueCluster[OAROptions]):
+    """A Dask cluster on OAR.
+
+    Parameters
+    ----------
+    %(options)s
+
+    Examples
+    --------
+    >>> cluster = OARCluster(cores=8, memory="16GB", memory_per_core_property_name="memcore")
+    >>> cluster.scale(jobs=10)
+    """
+
+    options_class = OAROptions
+    config_name = "oar"
+    directive_prefix = "#OAR"
+    resource_requests = ("disk", "gpus")
+    submit_command = "oarsub"
+    cancel_command = "oardel"
+    ids_per_call = None
+    array_index = "$OAR_ARRAY_INDEX"
+    first_array_index = 1
+    setbacks: ClassVar = {
+        Setback.LIMIT: r"(?i)cannot have more than \d+ jobs",
+        Setback.UNAVAILABLE: r"(?i)Cannot connect to database|DB connection error",
+        Setback.UNANSWERED: r"Cannot connect to executor",  # it says "killed", and the job waits
+    }
+    # An id that does not exist is said to be another user's.
+    already_gone = r"already killed|not the right user"
+    complaint = r"Cannot (frag|hold|resume)"
+
+    def directives(self, job: OAROptions) -> Iterator[Directive]:
+        yield Directive("-n", quote_value(job.job_name), ["--name"])
+        yield Directive("-q", quote_value(job.queue), ["--queue"])
+        yield Directive("--project", quote_value(job.project))
+        # One line, since OAR takes a second -l as an alternative to the first.
+        request = job.resource_spec or f"/nodes=1/core={job.cores}"
+        if job.walltime and "walltime=" not in request:
+            request += f",walltime={job.walltime}"
+        yield Directive("-l", request, ["--resource"])
+        if _LOG_PATH.fullmatch(folder := str(self.log_folder(job))):
+            stem = f"{folder}/" + re.sub(r"[^A-Za-z0-9_.-]", "_", job.job_name)
+            yield Directive("-O", quote_value(f"{stem}-%jobid%.out"), ["--stdout"])
+            yield Directive("-E", quote_value(f"{stem}-%jobid%.err"), ["--stderr"])
+
+    def header_lines(self, job: OAROptions) -> list[str]:
+        lines, conditions = list(map(_quoted_property, super().header_lines(job))), []
+        if (memory := job.memory_per_core_property_name) not in (None, "not_applicable"):
+            conditions.append(f"{memory}>={math.ceil(job.memory / job.cores / 2**20)}")
+        if job.disk:
+            conditions.append(f"{job.disk_resource}>={math.ceil(job.disk.total / 2**20)}")
+        if not conditions:
+            return lines
+        # Only the last -p counts, so it repeats the user's.
+        if given := directive_value(lines, "-p", "--property"):
+            conditions.insert(0, f"({given})" if re.search(r"(?i)\bor\b", given) else given)
+        return [*lines, _quoted_property(f"-p {' AND '.join(conditions)}")]
+
+    def _log_patterns(self, job: OAROptions) -> list[str]:
+        lines = self.header_lines(job)
+        name = directive_value(lines, "-n", "--name") or ""
+        folder = directive_value(lines, "-d", "--directory") or ""
+        default = f"OAR{name and '.'}{name}.%jobid%"
+        logs = (
+            directive_value(lines, flag, f"--{stream}") or f"{default}.{stream}"
+            for flag, stream in (("-O", "stdout"), ("-E", "stderr"))
+        )
+        return list(dict.fromkeys(str(Path(folder, s.replace("%jobname%", name))) for s in logs))
+
+    def allows_arrays(self, job: OAROptions) -> bool:
+        reserved = directive_value(self.header_lines(job), "-r", "--reservation")
+        logs = self._log_patterns(job)
+        return not reserved and all("%jobid%" in log or log == "/dev/null" for log in logs)
+
+    def log_paths(self, job: OAROptions, job_id: str, alias: str | None) -> Sequence[Path]:
+        return [Path(log.replace("%jobid%", job_id)).absolute() for log in self._log_patterns(job)]
+
+    def submit_call(self, job: OAROptions, submission: Submission) -> Command:
+        # oarsub's own reader of directives knows no quotes, and no spaces in the script's path.
+        argv = [*shlex.split(self.submit_command), *self.script_flags(submission.script)]
+        argv += ["--array", str(submission.count)] if submission.count > 1 else []
+        # The path holds the label. Its file system may forbid running it directly.
+        interpreter = job.shebang.removeprefix("#!").strip()
+        return Command([*argv, f"exec {interpreter} {shlex.quote(str(submission.path))}"])
+
+    def _job_id_from_submit_output(self, out: str) -> str | None:
+        submitted = self.parse_submit(out, 1)
+        return submitted.ids[0] if submitted else None
+
+    def parse_submit(self, out: str, count: int) -> Submitted | None:
+        ids = re.findall(r"\bOAR_JOB_ID=([1-9][0-9]{0,18})\b", out)  # a refusal's id is negative
+        return Submitted(ids) if ids else None
+
+    def status_call(self, jobs: Selection) -> Command:
+        # The states are indexed; the command alone would search the site's whole history.
+        live = ", ".join(f"'{state}'" for state in _LIVE_STATES)
+        return _oarstat(f"state IN ({live}) AND command LIKE '%{self.tag}.%'")
+
+    def details_calls(self, missing: Selection, stuck: Selection) -> Iterable[Command]:
+        return (_oarstat(f"job_id IN ({','.join(i)})") for i in partition_all(5000, missing.ids))
+
+    def parse_details(self, answer: Answer, missing: Selection) -> Iterable[Report]:
+        return self.parse_status(answer)
+
+    def parse_status(self, answer: Answer) -> Iterator[Report]:
+        text = answer.checked()
+        if not re.search(r"\S", text) and not re.search(r"DBD::|ERROR", answer.stderr):
+            return  # with no match it prints nothing, not {}
+        start = re.search(r"(?m)^\{", text)
+        position, decoder = start.start() if start else 0, json.JSONDecoder(strict=False)
+        try:
+            while entry := _ENTRY.match(text, position):  # one job at a time, for the event loop
+                job, position = decoder.raw_decode(text, entry.end())
+                yield self._report(entry[1], job)
+        except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError):
+            start = None
+        if not start or not re.compile(r"\{?\s*\}").match(text, position):
+            raise JobQueueError(f"oarstat gave no list of jobs: {answer.words}")
+
+    def _report(self, job_id: str, job: Mapping[str, Any]) -> Report:
+        state, reason = _STATES.get(job["state"]), str(job.get("message") or "")
+        number = self.job_number(str(job.get("command")), int(job.get("array_index") or 1) - 1)
+        if state is QUEUED or state is HELD:
+            start = float(job.get("scheduledStart") or 0) or None
+            reason = f"{job['state']}, {reason}".rstrip(", ")
+            return Report(job_id, state, reason, number, expected_start=start)
+        started, limit = float(job.get("startTime") or 0), float(job.get("walltime") or 0)
+        elapsed = (float(job.get("stopTime") or 0) or time.time()) - started if started else None
+        host = str((job.get("assigned_network_address") or [""])[0])
+        report = Report(job_id, state, "", number, host=host, elapsed=elapsed)
+        if state is not ENDED:
+            return report._replace(time_left=limit - (elapsed or 0) if limit else None)
+        status = None if job.get("exit_code") is None else int(job["exit_code"])  # a wait status
+        events = {event["type"]: event["description"] for event in job.get("events") or ()}
+        cause = next((kind for kind in _ENDINGS if kind in events), None)
+        failed = job["state"] == "Error"
+        told = [cause] if cause else [k for k in events if failed and not k.startswith("SWITCH_")]
+        return report._replace(
+            reason="; ".join(f"{kind}: {events[kind]}" for kind in told) or job["state"],
+            ending=_ENDINGS.get(
+                cause or "", Ending.FAILED if failed or status else Ending.COMPLETED
+            ),
+            exit_code=status and (status >> 8 or 128 + status % 128),
+        )
+
+    def control_call(self, verb: Verb, jobs: Selection) -> Command:
+        return Command([*shlex.split(_CONTROLS.get(verb, self.cancel_command)), *jobs.ids])
+
+
+def _quoted_property(line: str) -> str:
+    """Make one word of the SQL in ``-p a='x' AND b=1``, whose quotes are SQL's own."""
+    found = re.fullmatch(r"""(-p|--property) +([^"'\s]+[ '].*)""", line)
+    if not found:
+        return line
+    quote = quote_value if "'" in line else shlex.quote
+    return f"{found[1]} {quote(found[2])}"
+
+
+def _oarstat(where: str) -> Command:
+    return Command(["oarstat", "-fJ", "--sql", where])
