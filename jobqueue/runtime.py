@@ -199,7 +199,9 @@ class Runtime:
 
     def snapshot(self) -> Snapshot:
         table, identity = self.table, self.identity()
-        minima = {name: a.limits.minimum for name, a in self._controls.adaptives.copy().items()}
+        minima = {
+            name: a.follower.limits.minimum for name, a in self._controls.adaptives.copy().items()
+        }
         jobs = list(table.by_number.values())
         status = "closing" if table.closing else "running" if self._identity else "created"
         return Snapshot(

@@ -96,6 +96,7 @@ class SLURMCluster(JobQueueCluster[SlurmOptions]):
     submit_command = "sbatch"
     cancel_command = "scancel"
     ids_per_call = None
+    lists_ended_jobs = True
     array_index = "$SLURM_ARRAY_TASK_ID"
     setbacks: ClassVar = {
         Setback.LIMIT: r"MaxSubmit|GrpSubmitJobsLimit|temporarily unable to accept job",

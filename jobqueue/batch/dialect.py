@@ -67,6 +67,9 @@ class Dialect(Generic[OptionsT]):
     array_index: ClassVar[str | None] = None
     first_array_index: ClassVar[int] = 0
 
+    #: A job that ran stays in the status answer for a while, so one that vanishes was cancelled.
+    lists_ended_jobs: ClassVar[bool] = False
+
     #: Patterns that tell a passing setback from a refusal, in the submit command's output.
     setbacks: ClassVar[dict[Setback, str]] = {}
     #: Matches a line in which a control command says that a job is already gone.

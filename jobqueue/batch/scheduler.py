@@ -42,6 +42,7 @@ class CommandScheduler(BatchSystem):
 
     def __init__(self, dialect: Dialect[Any], render: Callable[[Any, str], str]) -> None:
         self.has_status = type(dialect).status_call is not Dialect.status_call
+        self.lists_ended_jobs = dialect.lists_ended_jobs
         self._dialect = dialect
         self._options: Options = dialect.options
         self._render = render

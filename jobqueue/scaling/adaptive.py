@@ -12,7 +12,7 @@ from distributed import Adaptive
 
 from jobqueue.errors import OptionError
 from jobqueue.scaling import sizes
-from jobqueue.scaling.demand import Follower, Limits, jobs_wanted
+from jobqueue.scaling.demand import Follower, jobs_wanted
 from jobqueue.scaling.pool import Pool
 from jobqueue.scaling.reconciler import Reconciler
 
@@ -24,11 +24,10 @@ class JobAdaptive(Adaptive):
 
     _reconciler: Reconciler
     _pool: Pool
-    _follower: Follower
+    follower: Follower
     _is_home = False
     #: The arguments of ``adapt`` that made it.
     arguments: Mapping[str, Any]
-    limits: Limits
 
     async def target(self) -> int:
         pools, workforce = self._reconciler.table.pools.values(), self._reconciler.workforce
@@ -40,7 +39,7 @@ class JobAdaptive(Adaptive):
         wanted = math.ceil(await self.target() / pool.options.workers_per_job)
         if self.state == "stopped":
             return
-        goal = self._follower.goal(pool, wanted, self._is_home, table.clock())
+        goal = self.follower.goal(pool, wanted, self._is_home, table.clock())
         if goal.jobs != pool.goal.jobs:
             status = "up" if goal.jobs > pool.goal.jobs else "down"
             workers = goal.jobs * pool.options.workers_per_job
@@ -78,6 +77,5 @@ def make_adaptive(
         cluster, minimum=limits.minimum * workers, maximum=limits.maximum * workers, **settings
     )
     adaptive._reconciler, adaptive._pool, adaptive.arguments = reconciler, pool, arguments
-    adaptive.limits = limits
-    adaptive._follower = Follower(limits, calm=adaptive.wait_count * (adaptive.interval or 0))
+    adaptive.follower = Follower(limits, calm=adaptive.wait_count * (adaptive.interval or 0))
     return adaptive

@@ -78,11 +78,7 @@ class Controls:
         adaptive = make_adaptive(kind, self._cluster, self._reconciler, chosen, arguments)
         self.stop_adapting(pool)
         self.adaptives[pool] = adaptive
-        limits = adaptive.limits
-        jobs = int(min(max(chosen.goal.jobs, limits.minimum), limits.maximum))
-        self._reconciler.request(
-            chosen, Goal(jobs, len(chosen.jobs), limits.maximum_queued, limits.maximum)
-        )
+        self._reconciler.request(chosen, adaptive.follower.first_goal(chosen))
         self._adapt_soon()
         return adaptive
 

@@ -73,10 +73,16 @@ class Follower:
     """Smooths demand into a goal: up at once, and down only once demand has stayed low."""
 
     def __init__(self, limits: Limits, calm: float) -> None:
-        self._limits = limits
+        self.limits = limits
         #: How long demand has to stay low before queued jobs are withdrawn.
         self._calm = calm
         self._peaks: deque[tuple[float, int]] = deque()  # falling demand, each with its time
+
+    def first_goal(self, pool: Pool) -> Goal:
+        """What holds until the load has been looked at."""
+        limits = self.limits
+        jobs, keep = self._bounded(pool.goal.jobs), max(1, self._bounded(len(pool.jobs)))
+        return Goal(jobs, keep, limits.maximum_queued, limits.maximum)
 
     def goal(self, pool: Pool, wanted: int, is_home: bool, now: float) -> Goal:
         if not self._peaks:  # jobs that it finds get the same patience as its own
@@ -93,9 +99,9 @@ class Follower:
         return Goal(
             jobs=self._bounded(max(wanted, min(recent, existing, pool.goal.jobs))),
             keep=max(self._bounded(self._peaks[0][1]), is_home),
-            maximum_queued=self._limits.maximum_queued,
-            adaptive_maximum=self._limits.maximum,
+            maximum_queued=self.limits.maximum_queued,
+            adaptive_maximum=self.limits.maximum,
         )
 
     def _bounded(self, jobs: int) -> int:
-        return int(min(max(jobs, self._limits.minimum), self._limits.maximum, MAX_JOBS))
+        return int(min(max(jobs, self.limits.minimum), self.limits.maximum, MAX_JOBS))

@@ -124,8 +124,11 @@ class Failures:
         self._cancels.append((now, job))
         recent = [at for at, _ in self._cancels if now - at < CANCEL_MEMORY]
         together = sum(now - at < _AT_ONCE for at in recent)
-        all_at_once = together > 1 and all(other.lost for other in table.by_number.values())
-        if not all_at_once and len(recent) < CANCELS_BEFORE_HALT:
+        others = table.by_number.values()
+        none_spared = all(other.lost or other.misses for other in others)
+        if not (together > 1 and none_spared) and len(recent) < CANCELS_BEFORE_HALT:
+            if others and none_spared:  # the next status call will tell whether they went too
+                table.pools[job.pool].retry_at = now + _AT_ONCE
             table.say(logging.WARNING, f"Job {job.id} was cancelled from outside the cluster.")
             return
         message = (

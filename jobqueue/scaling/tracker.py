@@ -131,8 +131,9 @@ class Tracker:
 
     async def _apply(self, asked: Sequence[Job], reports: Sequence[Report], at: float) -> None:
         table, strays = self._table, set()
+        listed = {report.id for report in reports}
         for job in asked:
-            job.misses += 1
+            job.misses = 0 if job.id in listed else job.misses + 1
         for chunk in partition_all(1000, reports):
             for report in chunk:
                 if found := table.by_id.get(report.id) or self._adopt(report):
@@ -145,7 +146,9 @@ class Tracker:
         if confirmed := strays & self._strays:
             self.cancel_strays(confirmed)
         self._strays = strays
-        self._handle_missing([job for job in asked if job.misses and job.state is not ENDED])
+        for chunk in partition_all(1000, [job for job in asked if job.misses]):
+            self._handle_missing([job for job in chunk if job.state is not ENDED])
+            await asyncio.sleep(0)
 
     def _adopt(self, report: Report) -> Job | None:
         job = self._table.by_number.get(-1 if report.number is None else report.number)
@@ -172,10 +175,18 @@ class Tracker:
         if surprises := [job.id for job in gone if job.state is not CANCELLING]:
             self.cancel_strays(surprises)  # in case the answers were wrong
         for job in gone:
-            self._ended(job, Report(job.id, ENDED, "it has left the queue"))
+            self._ended(
+                job, Report(job.id, ENDED, "it has left the queue", ending=self._guess(job))
+            )
         if unsubmitted:
             outcomes = [self._unanswered.pop(job.number) for job in unsubmitted]
             self._never_submitted(unsubmitted, outcomes[0])
+
+    def _guess(self, job: Job) -> Ending:
+        if job.started_at is not None or not self._table.batch.lists_ended_jobs:
+            return Ending.UNKNOWN
+        self._table.locate_logs(job)
+        return Ending.UNKNOWN if any(path.exists() for path in job.log_paths) else Ending.CANCELLED
 
     def _never_submitted(self, jobs: Sequence[Job], outcome: NotSubmitted) -> None:
         for job in jobs:

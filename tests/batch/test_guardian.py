@@ -1,0 +1,124 @@
+"""However a process ends, it leaves no job and no credentials."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from support import until
+from support.slurm import listed, unique_name
+from support.wrappers import Wrappers
+
+from jobqueue.access.record import records
+
+SCRIPT = """
+import os, signal, sys, time
+import jobqueue
+
+handlers = lambda: [signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM)]
+signal.signal(signal.SIGINT, signal.default_int_handler)
+before = handlers()
+cluster = jobqueue.{kind}(cores=1, memory="1GB", **{options!r})
+assert handlers() == before
+{then}
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.fixture
+def start():
+    processes = []
+
+    def start(then, kind="SLURMCluster", **options):
+        argv = [sys.executable, "-c", SCRIPT.format(kind=kind, options=options, then=then)]
+        process = subprocess.Popen(
+            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+        )
+        processes.append(process)
+        assert process.stdout.readline() == b"\n"
+        return process
+
+    yield start
+    for process in processes:
+        process.communicate()
+
+
+def assert_cleaned_up(home):
+    until(lambda: not list(records()))
+    assert not list(home.rglob("*.pem"))
+
+
+@pytest.mark.parametrize("signum", [None, signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_queued_jobs_go_with_their_process(slurm, start, home, signum):
+    name = unique_name()
+    process = start("cluster.start_workers(3)", job_name=name, queue="parked")
+    assert len(listed(name)) == 3
+    if signum:
+        os.killpg(process.pid, signum)
+    process.communicate()
+    assert_cleaned_up(home)
+    assert listed(name) == []
+
+
+def test_a_submission_that_outlives_its_process_is_cancelled(
+    slurm, start, home, tmp_path, monkeypatch
+):
+    commands, name = Wrappers(tmp_path / "bin", monkeypatch, "sbatch", "squeue"), unique_name()
+    commands.replace(
+        "sbatch", 'until [ -e "$here/squeue.calls" ]; do sleep 0.1; done; sleep 1; real "$@"'
+    )
+    process = start("cluster.scale(3)", job_name=name, queue="parked")
+    until(lambda: commands.calls("sbatch"))
+    process.kill()
+    assert_cleaned_up(home)
+    assert set(listed(name, "%T", "all")) == {"CANCELLED"}
+
+
+def test_a_forked_child_neither_holds_up_the_guardian_nor_closes_the_cluster(slurm, start, home):
+    name = unique_name()
+    then = """
+cluster.start_workers(1)
+if not os.fork():
+    sys.exit()
+os.wait()
+if not os.fork():
+    sys.stdin.read()
+    os._exit(0)
+"""
+    process = start(then, job_name=name, queue="parked")
+    assert len(listed(name)) == 1
+    process.kill()
+    assert_cleaned_up(home)
+    assert listed(name) == []
+
+
+def test_local_jobs_go_with_their_process(start, home):
+    prologue = f"echo $$ >{home}/pid; exec sleep 600"
+    process = start("cluster.scale(1)", "LocalQueueCluster", job_script_prologue=prologue)
+    pid = int(until(lambda: (home / "pid").exists() and (home / "pid").read_text()))
+    process.kill()
+    assert_cleaned_up(home)
+    until(lambda: not psutil.pid_exists(pid))
+
+
+def test_when_the_whole_host_dies_running_jobs_exit_and_so_do_queued_ones(slurm, start, home):
+    name = unique_name()
+    then = """
+cluster.start_workers(1)
+cluster.wait_for_workers(1)
+cluster.add_pool("later", job_extra_directives=["-H"])
+cluster.start_workers(1, pool="later")
+"""
+    process = start(then, job_name=name)
+    [record] = records()
+    for other in psutil.process_iter(["open_files"]):  # the guardian would have died with the host
+        if f"{record.folder}/guardian.log" in (f.path for f in other.info["open_files"] or ()):
+            other.kill()
+    process.kill()
+    [held] = listed(name, states="PD")
+    subprocess.run(["scontrol", "release", held], check=True)
+    until(lambda: listed(name, "%T", "all") == ["FAILED"] * 2)
+    assert "Connection refused" in (home / record.folder / f"{held}.log").read_text()
