@@ -23,11 +23,12 @@ from typing import Any, ClassVar
 import pytest
 from distributed import Client
 
-from jobqueue.batch.system import Verb
+from jobqueue.batch.system import BatchSystem, Verb
 from jobqueue.core import JobQueueCluster
 from jobqueue.errors import JobQueueError, UnsupportedError
 from jobqueue.jobs import HELD, QUEUED, RUNNING, SUSPENDED, Ending, JobState
 from jobqueue.options import values
+from jobqueue.runtime import Runtime
 from jobqueue.scaling.reconciler import TICK
 
 AnyCluster = JobQueueCluster[Any]
@@ -257,7 +258,7 @@ class ClusterContract:
         self._until(lambda: not self.live_jobs(cluster, ids), f"jobs {list(ids)} to leave")
 
     def _until_reported(self, cluster: AnyCluster, ids: Collection[str], state: JobState) -> None:
-        batch = cluster._runtime.table.batch
+        batch = _batch(cluster)
 
         def reported() -> bool:
             return {r.id for r in cluster.sync(batch.status, ids) if r.state is state} >= set(ids)
@@ -266,17 +267,22 @@ class ClusterContract:
             self._until(reported, f"the scheduler to report {state}")
 
 
+def _batch(cluster: AnyCluster) -> BatchSystem:
+    assert isinstance(cluster._link, Runtime), "the contract is for a cluster in this process"
+    return cluster._link.table.batch
+
+
 def _states(cluster: AnyCluster) -> dict[str, JobState]:
     return {job_id: job.state for job_id, job in cluster.jobs.items()}
 
 
 def _require_status(cluster: AnyCluster) -> None:
-    if not cluster._runtime.table.batch.has_status:
+    if not _batch(cluster).has_status:
         pytest.skip(f"{type(cluster).__name__} has no status_call")
 
 
 def _control(cluster: AnyCluster, verb: Verb, ids: Collection[str]) -> Mapping[str, str]:
     try:
-        return dict(cluster.sync(cluster._runtime.table.batch.control, verb, ids))
+        return dict(cluster.sync(_batch(cluster).control, verb, ids))
     except UnsupportedError:
         pytest.skip(f"{type(cluster).__name__} has no control_call to {verb.value} jobs")
