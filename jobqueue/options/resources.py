@@ -14,6 +14,7 @@ from dask.utils import byte_sizes
 from jobqueue.options import values
 
 _DISK_TYPES = {"SSD", "HDD", "LOCAL"}
+_COMMA = re.compile(r"\s*,\s*(?=/|local-disk)")  # between Cromwell's disks
 _AMOUNT = re.compile(r"([-+]?(?:\d{1,20}\.?\d{0,20}|\.\d{1,20})(?:[eE]\+?\d{1,2})?) ?([A-Za-z]*)")
 
 
@@ -39,10 +40,10 @@ class GPUs:
         return f"{self.model}:{self.count}" if self.model else str(self.count)
 
 
-def disk(value: Any) -> Disk:
+def disk(value: Any) -> Disk | None:
     """One specification or several, in the forms of WDL and Cromwell."""
     sizes: dict[str | None, int] = {}
-    for spec in (part.strip() for line in values.single_lines(value) for part in _split(line)):
+    for spec in (p for line in values.single_lines(value) for p in _COMMA.split(line)):
         try:
             mount, size = _disk_part(spec)
             if mount in sizes:
@@ -52,12 +53,8 @@ def disk(value: Any) -> Disk:
         except ValueError as error:
             raise ValueError(f"in {spec!r}, {error}") from None
         sizes[mount] = size
-    return Disk(sizes.get(None, 0), tuple((path, n) for path, n in sizes.items() if path))
-
-
-def _split(line: str) -> list[str]:
-    # Cromwell separates disks with commas; the one in "1,000 GB" separates nothing.
-    return re.split(r",\s*(?=/|local-disk)", line)
+    mounts = tuple((path, size) for path, size in sizes.items() if path)
+    return Disk(sizes.get(None, 0), mounts) if sizes else None
 
 
 def _disk_part(spec: str) -> tuple[str | None, int]:
@@ -69,10 +66,11 @@ def _disk_part(spec: str) -> tuple[str | None, int]:
             raise ValueError(f"the mount point {first!r} is not an absolute path")
         raise ValueError("expected [MOUNT_POINT] SIZE [UNIT] and no extra pieces")
     count, unit = Fraction(amount[1]), amount[2]
+    implied = 10**9 if first == "local-disk" else 2**30
     if named and unit.upper() in _DISK_TYPES:
-        factor = 10**9 if first == "local-disk" else 2**30
+        factor = implied
     elif not unit:
-        factor = 1 if count >= 2**20 else 10**9 if first == "local-disk" else 2**30
+        factor = 1 if count >= 2**20 else implied
     elif unit.lower() in byte_sizes:
         factor = byte_sizes[unit.lower()]
     else:
@@ -80,21 +78,24 @@ def _disk_part(spec: str) -> tuple[str | None, int]:
     if not 0 < count * factor < values.MAX_BYTES:
         raise ValueError("the size must be above zero and below 1 EiB")
     mount = posixpath.normpath("/" + first.lstrip("/")) if first.startswith("/") else None
+    if mount == "/":
+        raise ValueError("a mount at / would hide the whole image")
     return mount, math.ceil(count * factor)
 
 
 def gpus(value: Any) -> GPUs | None:
-    model, _, count = values.text(value).rpartition(":")
-    if not re.fullmatch(r"[\w.-]*", model) or not re.fullmatch(r"[0-9]{1,4}", count):
+    """None for a count of 0, with which a pool drops the GPUs that it would inherit."""
+    found = re.fullmatch(r"(?:(\w[\w.-]*):)?([0-9]{1,4})(?:\.0)?", values.text(value), re.ASCII)
+    if not found:
         raise ValueError("expected a count, or MODEL:COUNT as in 'a100:2'")
-    return GPUs(int(count), model or None) if int(count) else None
+    return GPUs(int(found[2]), found[1]) if int(found[2]) else None
 
 
 def dask_resources(value: Any) -> dict[str, float]:
     """A mapping, or the ``"GPU=1,licence=2"`` that ``dask worker --resources`` takes."""
     if isinstance(value, str):
         value = dict(pair.partition("=")[::2] for pair in value.replace(",", " ").split())
-    amounts = {name: values.number(n) for name, n in values.mapping(value).items()}
+    amounts = {values.text(name): values.number(n) for name, n in values.mapping(value).items()}
     for name, amount in amounts.items():
         if not re.fullmatch(r"[^\s,=]+", name) or amount < 0:
             raise ValueError(f"{name!r} needs a name with no space, ',' or '=', and an amount >= 0")

@@ -32,15 +32,8 @@ def launch(archive: str, settings: dict[str, Any], argv: list[str]) -> NoReturn:
     ending = threading.Lock()
 
     def end(status: int) -> NoReturn:
-        """Exit at once: a thread that is stuck in a task must not keep the job alive."""
         ending.acquire()  # never released, so that the first caller's status stands
-        try:
-            processes.kill_descendants()
-            cleanup.close()
-            sys.stdout.flush()
-            sys.stderr.flush()
-        finally:
-            os._exit(status)
+        exit_at_once(status, cleanup)
 
     status = 1
     lifeline = Lifeline(end)
@@ -53,6 +46,17 @@ def launch(archive: str, settings: dict[str, Any], argv: list[str]) -> NoReturn:
     except BaseException:
         traceback.print_exc()
     end(0 if lifeline.dismissed else status)
+
+
+def exit_at_once(status: int, cleanup: ExitStack) -> NoReturn:
+    """A thread that is stuck in a task must not keep the job alive."""
+    try:
+        processes.kill_descendants()
+        cleanup.close()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)
 
 
 def _parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -83,6 +87,7 @@ def _run(
     for path in tls.values():
         if not os.access(path, os.R_OK):
             raise LaunchError(f"cannot read {path}. The cluster has closed, or the file is hidden.")
+    _check_gpus(own.gpus)
     scratch = cleanup.enter_context(scratch_folder(own.local_directory, own.disk))
 
     name = f"{own.cluster}-{number}"
@@ -117,6 +122,16 @@ def _run(
         return _run_other_program(archive, own.worker_command, [address, *flags])
     stock.run(params, address, own.spare_threads, own.gpus)
     return 0
+
+
+def _check_gpus(wanted: int) -> None:
+    """Workers must not go on to use devices that belong to another job."""
+    granted = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if granted is not None and len(list(filter(None, granted.split(",")))) < wanted:
+        raise LaunchError(
+            f"gpus asks for {wanted}, but the job has CUDA_VISIBLE_DEVICES={granted!r} on "
+            f"{socket.gethostname()}. Check any directive or prologue line that concerns GPUs."
+        )
 
 
 def _security(tls: dict[str, str]) -> Security:

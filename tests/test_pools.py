@@ -1,0 +1,152 @@
+"""Several kinds of job in one cluster, on a real Slurm."""
+
+import os
+import shutil
+import time
+
+import dask.config
+import pytest
+import yaml
+from distributed import Client
+from support import until
+from support.workers import slurm_field
+
+from jobqueue import OptionError, SLURMCluster
+
+SMALL = {"cores": 1, "memory": "1GB"}
+QUICK = {"interval": "100ms", "wait_count": 3}
+
+
+@pytest.fixture
+def cluster(slurm):
+    with SLURMCluster(**SMALL) as cluster:
+        cluster.add_pool("gpu", gpus=1)
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        yield client
+
+
+def pools_used(cluster):
+    return sorted(job.pool for job in {**cluster.jobs, **cluster.ended_jobs}.values())
+
+
+def adapt_both(cluster):
+    cluster.adapt(maximum_jobs=2, **QUICK)
+    cluster.adapt(maximum_jobs=1, pool="gpu", **QUICK)
+
+
+def test_a_pool_in_yaml_inherits_what_it_does_not_set():
+    text = """
+    cores: 8
+    memory: 32GB
+    account: physics
+    pools:
+      gpu: {queue: gpu, gpus: 2, job-extra-directives: [--qos=short]}
+    """
+    dask.config.set({"jobqueue.slurm": yaml.safe_load(text)})
+    cluster = SLURMCluster.unstarted(walltime="2:00:00")
+    plain, gpu = (set(cluster.job_script(pool=name).splitlines()[:-1]) for name in (None, "gpu"))
+    assert gpu - plain == {"#SBATCH -p gpu", "#SBATCH --gres=gpu:2", "#SBATCH --qos=short"}
+    assert plain < gpu
+    assert "--nthreads 4 " in cluster.job_script(pool="gpu")
+
+
+def test_a_pool_can_drop_the_gpus_and_disk_that_it_would_inherit():
+    pools = {"plain": {"gpus": 0, "disk": []}}
+    script = SLURMCluster.unstarted(**SMALL, gpus=1, disk=1, pools=pools).job_script("plain")
+    assert not any(word in script for word in ("--gres", "--tmp", "--gpus", "--resources"))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda c: c.scale(1, pool="gpus"), "no pool 'gpus'. Pools: default, gpu"),
+        (lambda c: c.adapt(pool="gpus"), "no pool 'gpus'"),
+        (lambda c: c.add_pool("gpu"), "already a pool named 'gpu'"),
+        (lambda c: c.add_pool("big", memroy="9GB"), "Did you mean memory"),
+        (lambda c: c.add_pool("open", security=False), "for the whole cluster"),
+    ],
+)
+def test_a_mistake_about_a_pool_is_named(cluster, mistake, message):
+    with pytest.raises(OptionError, match=message):
+        mistake(cluster)
+
+
+def test_each_pool_is_scaled_by_itself(cluster):
+    cluster.scale(jobs=1)
+    cluster.scale(jobs=1, pool="gpu")
+    cluster.wait_for_workers(2)
+    jobs = {
+        job.pool: job for job in until(lambda: len(cluster.jobs) == 2 and cluster.jobs).values()
+    }
+    requests = {pool: slurm_field(job.id, "tres-per-node") for pool, job in jobs.items()}
+    assert requests == {"default": "N/A", "gpu": "gres:gpu:1"}
+    cluster.scale(0, pool="gpu")
+    until(lambda: list(cluster.jobs.values()) == [jobs["default"]])
+
+
+def test_a_gpu_task_starts_the_gpu_pool_from_zero_and_no_other(cluster, client):
+    adapt_both(cluster)
+    tasks = client.map(lambda _: os.getenv("CUDA_VISIBLE_DEVICES"), range(20), resources={"GPU": 1})
+    assert set(client.gather(tasks)) <= {"0", "1"}
+    client.cancel(tasks)
+    until(lambda: not cluster.jobs)
+    assert pools_used(cluster) == ["gpu"]
+
+
+def test_plain_tasks_do_not_start_the_gpu_pool(cluster, client):
+    adapt_both(cluster)
+    tasks = client.map(time.sleep, [600] * 50, pure=False)  # far more than the plain pool can take
+    cluster.wait_for_workers(2)
+    client.cancel(tasks)
+    assert pools_used(cluster) == ["default", "default"]
+
+
+def test_a_graph_that_needs_both_pools_gets_each_in_turn(cluster, client):
+    adapt_both(cluster)
+    prepared = client.submit(abs, -1)
+    trained = client.submit(lambda n: n + 1, prepared, resources={"GPU": 1})
+    assert client.submit(lambda n: n + 1, trained).result(timeout=90) == 3
+    del prepared
+    until(lambda: [job.pool for job in cluster.jobs.values()] == ["default"])
+    assert (trained.result(), pools_used(cluster).count("gpu")) == (2, 1)
+
+
+def test_a_task_that_no_pool_can_run_gets_one_warning_and_no_job(cluster, client, caplog):
+    adapt_both(cluster)
+    tasks = client.map(abs, range(5), resources={"GPU": 2})
+    until(lambda: "no pool" in caplog.text)
+    tasks += client.map(abs, range(5, 10), resources={"GPU": 2})
+    later = client.submit(abs, -1, resources={"TPU": 1})
+    until(lambda: "TPU" in caplog.text)
+    [warning] = [message for message in caplog.messages if "GPU" in message]
+    assert "resources={'GPU': 2}" in warning
+    assert (pools_used(cluster), later.status) == ([], "pending")
+
+
+@pytest.mark.parametrize("fault", [{"queue": "absent"}, {"job_script_prologue": "exit 3"}])
+def test_one_pools_failures_do_not_stop_another(cluster, client, caplog, fault):
+    cluster.add_pool("broken", **fault)
+    cluster.scale(jobs=3, pool="broken")
+    until(lambda: "in pool 'broken', so no more are being submitted" in caplog.text)
+    cluster.scale(jobs=1)
+    cluster.wait_for_workers(1)
+    assert client.submit(abs, -1).result() == 1
+
+
+def test_all_pools_share_one_status_call(slurm, tmp_path, monkeypatch):
+    calls = tmp_path / "calls"
+    spy = tmp_path / "squeue"
+    spy.write_text(f'#!/bin/sh\ndate +%s.%N >>{calls}\nexec {shutil.which("squeue")} "$@"\n')
+    spy.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    pools = {name: {} for name in "abcd"}
+    with SLURMCluster(**SMALL, queue="parked", pools=pools) as cluster:
+        for name in pools:
+            cluster.scale(jobs=1, pool=name)
+        until(lambda: sum(bool(job.reason) for job in cluster.jobs.values()) == len(pools))
+        assert len(calls.read_text().split()) < len(pools)

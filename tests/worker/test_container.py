@@ -1,0 +1,135 @@
+"""Workers under a real Apptainer."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import time
+from importlib import resources
+from pathlib import Path
+
+import pytest
+from distributed import Client, Security
+from support import output, until
+from support.containers import build_image
+from support.workers import slurm_ending, variable
+
+from jobqueue import JobQueueError, SLURMCluster
+from jobqueue.worker.scratch import scratch_folder
+
+HELPER = str(resources.files("jobqueue.worker") / "container.sh")
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    return build_image(tmp_path_factory.mktemp("image"))
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    return tmp_path / 'my "odd", scratch: 1'
+
+
+@pytest.fixture
+def make(slurm, image, scratch):
+    def make(container_args=(), **options):
+        usual = {"cores": 1, "memory": "1GB", "container": image[0], "local_directory": scratch}
+        return SLURMCluster(container_args=[*image[1], *container_args], **usual | options)
+
+    return make
+
+
+def test_workers_run_in_the_image_with_fresh_scratch_at_each_mount(make, scratch, tmp_path):
+    (tmp_path / "host/hidden").mkdir(parents=True)
+    mounts = ["/mnt/data/inner", "/mnt/data", f"{tmp_path}/host"]
+    with make(disk=["10 MiB", *(f"{path} 20 MiB" for path in mounts)]) as cluster:
+        client = Client(cluster)
+        [job_id] = cluster.start_workers(1)
+
+        def look():
+            before = [os.listdir(path) for path in mounts]
+            for index, path in enumerate(mounts):
+                Path(path, f"written-{index}").touch()
+            return sys.executable, importlib.util.find_spec("jobqueue"), before
+
+        assert client.submit(look).result() == ("/opt/image/bin/python3", None, [[], ["inner"], []])
+        assert cluster.scheduler_address.startswith("tls://")
+        assert len(list(scratch.rglob("written-*"))) == 3
+        assert list(scratch.rglob("dask-scratch-space"))
+        cluster.scale(0)
+        assert slurm_ending(job_id) == ("COMPLETED", 0)
+        assert list(scratch.iterdir()) == []
+
+
+def test_a_sealed_container_on_two_nodes_gets_its_rank_gpus_and_credentials(make, tmp_path):
+    temporary, files = Security.temporary(), {}
+    for role in ("scheduler", "worker", "client"):
+        for field in ("tls_ca_file", f"tls_{role}_cert", f"tls_{role}_key"):
+            files[field] = str(tmp_path / field)
+            Path(files[field]).write_text(getattr(temporary, field))
+    options = {"nodes": 2, "gpus": 1, "security": Security(True, **files)}
+    with make(["--containall"], name="c", **options) as cluster, Client(cluster) as client:
+        [job_id] = cluster.start_workers(1)
+        cluster.wait_for_workers(2)
+        assert variable(client, "SLURM_JOB_ID") == {"c-0-0": None, "c-0-1": None}
+        assert set(variable(client, "CUDA_VISIBLE_DEVICES").values()) <= {"0", "1"}
+        assert "--nv" in cluster.job_script()
+        cluster.scale(0)
+        assert slurm_ending(job_id) == ("COMPLETED", 0)
+
+
+@pytest.mark.parametrize("flags", [[], ["--batch", "--signal=TERM"]], ids=["all", "the script"])
+def test_a_signal_reaches_the_launcher_so_that_data_is_saved(make, scratch, flags, monkeypatch):
+    monkeypatch.setattr(SLURMCluster, "relays_signals", bool(flags))
+    with make(name="c") as cluster, Client(cluster) as client:
+        leaving, _ = cluster.start_workers(2)
+        cluster.wait_for_workers(2)
+        [worker] = cluster.jobs[leaving].workers
+        data = client.scatter(b"cannot be computed again", workers=[worker])
+        output("scancel", *flags, leaving)
+        until(lambda: worker not in cluster.observed)
+        assert data.result(timeout=30) == b"cannot be computed again"
+    until(lambda: not list(scratch.iterdir()))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"container": "$HOME/absent.sif"}, r"/home\d+/absent\.sif"),
+        ({"job_script_prologue": "PATH=/bin"}, "needs apptainer or singularity"),
+        ({"python": "/absent/python"}, "/absent/python"),
+        ({"local_directory": "/dev/null/x"}, "cannot use /dev/null/x for scratch"),
+    ],
+)
+def test_what_is_missing_on_the_node_is_the_failure_of_a_job(make, scratch, options, cause):
+    with make(**options) as cluster:
+        cluster.scale(jobs=1)
+        with pytest.raises(JobQueueError, match=cause):
+            cluster.wait_for_workers(1)
+
+
+def run_helper(image, scratch, *command, **keywords):
+    flags = [word for flag in image[1] for word in flag.split(" ", 1)]
+    argv = ["bash", HELPER, "--under", scratch, "--keep", "KEPT", "--", *flags, "--cleanenv"]
+    return subprocess.run([*argv, image[0], *command], capture_output=True, text=True, **keywords)
+
+
+def test_singularity_serves_where_there_is_no_apptainer(image, scratch, tmp_path):
+    installed = Path(shutil.which("apptainer")).parent
+    (tmp_path / "bin").mkdir()
+    for program in set(installed.iterdir()) - {installed / "apptainer"}:
+        (tmp_path / "bin" / program.name).symlink_to(program)
+    env = {**os.environ, "PATH": f"/bin:{tmp_path}/bin", "KEPT": "0,1"}
+    ran = run_helper(image, scratch, "sh", "-c", "echo $KEPT; exit 3", env=env)
+    assert (ran.returncode, ran.stdout) == (3, "0,1\n"), ran.stderr
+
+
+def test_the_scratch_of_a_killed_job_is_removed_by_the_next_but_no_other_is(image, scratch):
+    with scratch_folder(str(scratch), 0) as live:
+        killed = Path(f"{live}-killed")
+        (killed / "inner").mkdir(parents=True)
+        for folder in (killed, live):
+            os.utime(folder, (time.time() - 600,) * 2)
+        assert run_helper(image, scratch, "true").returncode == 0
+        assert list(scratch.iterdir()) == [live]
