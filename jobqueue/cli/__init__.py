@@ -43,7 +43,7 @@ class _Program(click.Group):
             ) from None
 
 
-@click.group("jobqueue", _Program, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group("jobqueue", cls=_Program, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="jobqueue")
 @click.option("--debug", is_flag=True, help="Show each scheduler command, and tracebacks.")
 def main(debug: bool) -> None:

@@ -19,6 +19,7 @@ from jobqueue.jobs import ENDED, Job
 from jobqueue.scaling.failures import indented
 
 _TRANSFER_PATIENCE = 30.0
+_COMMAND_NOT_RUN = (126, 127)
 # The launcher prints this once it has imported Dask.
 _BANNER = r"jobqueue: Python (?P<python>\S+), dask (?P<dask>\S+), distributed (?P<distributed>\S+)"
 
@@ -96,14 +97,17 @@ class Checkup:
         log = job.log()
         if log.strip() and job.state is not ENDED and "its log" not in explanation:
             explanation += f"\nThe end of its log:\n{indented(job.log(15))}"
-        if job.started_at is None and job.exit_code is None and not log:
+        # The job's own errors go to its last file. Another may be Terraform's.
+        errors = [path for path in job.log_paths[-1:] if path.exists()]
+        has_spoken = any(path.stat().st_size for path in errors)
+        if job.started_at is None and job.exit_code is None and not has_spoken:
             yield self._failed(Step.STARTED, explanation)
             return
         yield _started(job)
         banner = re.search(_BANNER, log)
-        if job.log_paths and not any(path.exists() for path in job.log_paths) and job.exit_code:
-            yield Finding(Step.PYTHON.value, None, "the job left no log")
-            yield self._failed(Step.CREDENTIALS, explanation)
+        if not errors and job.exit_code not in _COMMAND_NOT_RUN:
+            yield Finding(Step.PYTHON.value, None, "no log of the job can be seen from here")
+            yield self._failed(Step.CREDENTIALS if job.exit_code else Step.SCHEDULER, explanation)
         elif not banner and "launcher.pyz" not in log:  # Python would have named it
             yield self._failed(Step.PYTHON, explanation)
         elif not banner:

@@ -60,7 +60,9 @@ def start(words: Sequence[str], name: str | None, jobs: int | None, adapt: str |
         if cluster.dashboard_link:
             click.echo(f"Dashboard: {cluster.dashboard_link}")
         if idle := cluster.options.idle_timeout:
-            click.echo(f"It stops after {duration(idle)} with no client and no work.")
+            click.echo(
+                f"It stops itself when it has had no client and no work for {duration(idle)}."
+            )
 
 
 def scale(name: str, jobs: int | None, adapt: str | None, pool: str | None) -> None:

@@ -6,6 +6,7 @@ import logging
 import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
@@ -48,15 +49,25 @@ def examine(words: Sequence[str], timeout: str, full_size: bool) -> None:
     shown = " ".join(f"{name}={value}" for name, value in smaller.items() if value)
     click.echo(f"\nRunning a job{shown and f', made small with {shown}'}.")
     keywords |= smaller | _ONE_POOL_HERE
-    keywords |= _second_worker(kind.unstarted(**keywords).options)
-    logger = logging.getLogger("jobqueue")
-    logger.setLevel(logger.level or logging.CRITICAL)  # the findings say all that it would
-    with kind(**keywords) as cluster:
+    with ExitStack() as open_cluster, _quiet():
+        keywords |= _second_worker(kind.unstarted(**keywords).options)
+        cluster = open_cluster.enter_context(kind(**keywords))
         for finding in Checkup(cluster, patience).findings():
             _print(finding)
             if finding.passed is False:
                 raise JobQueueError(f"The check '{finding.step}' failed.")
     click.echo("\nEvery check passed.")
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Until it closes, the cluster has nothing to say that the findings do not."""
+    logger = logging.getLogger("jobqueue")
+    logger.disabled = not logger.isEnabledFor(logging.DEBUG)
+    try:
+        yield
+    finally:
+        logger.disabled = False
 
 
 def _sized(kind: type[Blueprint[Any]], keywords: dict[str, Any]) -> Blueprint[Any]:

@@ -1,6 +1,8 @@
 import re
 import shlex
+import signal
 import socket
+import subprocess
 import sys
 
 import pytest
@@ -76,6 +78,17 @@ def test_a_job_that_waits_fails_with_slurms_reason_and_is_cancelled(cli, slurm):
     words = ["slurm", "queue=parked", "job_name=doctor-waits", "--timeout", "6s"]
     assert "PartitionDown" in failure(cli, "started", *words)
     assert not output("squeue", "-h", "-n", "doctor-waits")
+
+
+def test_an_interrupt_cancels_the_job(cli, slurm):
+    argv = [cli.path, "doctor", "slurm", "queue=parked", "job_name=doctor-interrupted"]
+    with subprocess.Popen(
+        argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as doctor:
+        next(line for line in doctor.stdout if "accepted" in line)
+        doctor.send_signal(signal.SIGINT)
+        assert doctor.stderr.read().strip() == "Aborted!"
+    assert not output("squeue", "-h", "-n", "doctor-interrupted")
 
 
 def test_a_missing_python_is_named(cli, slurm):
