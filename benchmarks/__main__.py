@@ -3,7 +3,16 @@
 import importlib
 import sys
 
-GROUPS = ["bulk", "launch"]
+GROUPS = [
+    "bulk",
+    "launch",
+    "interfaces",
+    "workloads",
+    "walltime",
+    "adaptive",
+    "simulated",
+    "terraform",
+]
 
 for group in sys.argv[1:] or GROUPS:
     if group not in GROUPS:

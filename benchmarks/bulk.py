@@ -12,6 +12,7 @@ from benchmarks.harness import (
     shell,
     timed,
     until,
+    user_for,
     wait_for_empty_queue,
 )
 
@@ -61,9 +62,10 @@ def submit_and_cancel(side, scheduler, count):
 
 
 def compare(scheduler, count, repeat=3):
-    user = "condorjob" if scheduler == "htcondor" else None
     sides = (OURS, PEER, RAW)
-    results = medians(submit_and_cancel, sides, scheduler, count, repeat=repeat, user=user)
+    results = medians(
+        submit_and_cancel, sides, scheduler, count, repeat=repeat, user=user_for(scheduler)
+    )
     row(f"{scheduler}, {count} jobs", *(results[side]["both"] for side in sides))
 
 

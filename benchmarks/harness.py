@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -127,3 +128,22 @@ def row(case, ours, peer=None, floor=None):
         f"  {case:<50}{figure(ours):>10}{figure(peer):>10}{ratio:>9}{figure(floor):>10}{over:>9}",
         flush=True,
     )
+
+
+def count_commands(*programs):
+    """Put wrappers on the path, and give a function that tells how often they have run."""
+    folder = Path(tempfile.mkdtemp(dir=Path.cwd()))
+    calls = folder / "calls"
+    calls.touch()
+    for program in programs:
+        (folder / program).write_text(
+            f'#!/bin/sh\necho >>{calls}\nexec {shutil.which(program)} "$@"\n'
+        )
+        (folder / program).chmod(0o755)
+    os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
+    return lambda: calls.stat().st_size
+
+
+def user_for(scheduler):
+    """HTCondor takes no job from root."""
+    return "condorjob" if scheduler == "htcondor" else None

@@ -115,8 +115,7 @@ class Controls:
 
     async def submitted(self) -> None:
         """Wait until each job that is wanted has been put to the batch scheduler."""
-        if not self._table.closing:
-            self._reconciler.step()
+        self._reconciler.step()
         if submissions := [p.submitting for p in self._table.pools.values() if p.submitting]:
             await asyncio.wait(submissions)
 

@@ -22,6 +22,7 @@ from jobqueue.scaling.workforce import Holdings, Workforce
 EXIT_PATIENCE = 15.0  # for a job that was told to exit
 HURRY_PATIENCE = 25.0  # for data to move; Slurm's SIGKILL comes after 30 s
 CANCEL_RETRY = 5.0
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.005, 0.1  # between looks at draining jobs
 _REASONS = {
     Cause.REQUEST: "scaled down",
     Cause.SURPLUS: "idle",
@@ -34,37 +35,48 @@ class Departures:
     def __init__(self, table: Table, workforce: Workforce) -> None:
         self.workforce = workforce
         self._table = table
-        self._draining: dict[int, tuple[Cause, float]] = {}
+        self._draining: dict[Job, tuple[Cause, float]] = {}
+        self._drainer: asyncio.Task[None] | None = None
+        self._pause = SHORTEST_PAUSE
         self._lost_work: list[tuple[Job, Holdings]] = []
         #: The scheduler's words for each job whose latest cancel failed.
         self.refusals: dict[str, str] = {}
 
     def drain(self, jobs: Sequence[Job], cause: Cause) -> None:
         """Start to drain jobs, or change the cause of those that are draining."""
+        jobs, now = (
+            [job for job in jobs if job.state not in (CANCELLING, ENDED)],
+            self._table.clock(),
+        )
+        if suspended := [job.id for job in jobs if job.state is SUSPENDED]:
+            self._table.spawn(self._wake(suspended))
         for job in jobs:
-            if job.state in (CANCELLING, ENDED):
-                continue
-            if job.number not in self._draining:
-                self._table.spawn(self._drain(job, resume=job.state is SUSPENDED))
-            self._draining[job.number] = cause, self._table.clock()
+            self._draining[job] = cause, now
             job.move(DRAINING, job.reason if job.lost else _REASONS[cause])
+        self._pause = SHORTEST_PAUSE
+        if self._draining and (self._drainer is None or self._drainer.done()):
+            self._drainer = self._table.spawn(self._drain_all())
 
-    async def _drain(self, job: Job, resume: bool) -> None:
-        if resume:
-            with suppress(UnsupportedError):
-                await self._table.batch.control(Verb.RESUME, [job.id])
-        pause = 0.005
-        try:
-            while job.state is DRAINING and not self._drain_step(job):
-                await asyncio.sleep(pause)
-                pause = min(pause * 1.5, 0.2)
-        finally:
-            del self._draining[job.number]
-            self._table.changed()
+    async def _wake(self, ids: Sequence[str]) -> None:
+        with suppress(UnsupportedError):
+            await self._table.batch.control(Verb.RESUME, ids)
+
+    async def _drain_all(self) -> None:
+        while self._draining:
+            for chunk in partition_all(200, list(self._draining)):
+                if done := [j for j in chunk if j.state is not DRAINING or self._drain_step(j)]:
+                    self._table.changed()
+                for job in done:
+                    del self._draining[job]
+                await asyncio.sleep(0)
+            self._report_lost_work()
+            if self._draining:
+                await asyncio.sleep(self._pause)
+                self._pause = min(self._pause * 1.5, LONGEST_PAUSE)
 
     def _drain_step(self, job: Job) -> bool:
         """True once the job has left, or is to stay."""
-        cause, since = self._draining[job.number]
+        cause, since = self._draining[job]
         options, now = self._table.options(job), self._table.clock()
         patience = {Cause.HURRY: HURRY_PATIENCE, Cause.WALLTIME: math.inf}
         limit = min(last_moment(job, options), since + patience.get(cause, options.drain_timeout))
@@ -94,7 +106,7 @@ class Departures:
         self.workforce.set_paused(job, False)
         return True
 
-    def report_lost_work(self) -> None:
+    def _report_lost_work(self) -> None:
         """One warning for all the jobs that have just left with work in hand."""
         if self._lost_work and not any(c is Cause.HURRY for c, _ in self._draining.values()):
             jobs, held = zip(*self._lost_work, strict=True)

@@ -6,7 +6,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,20 +47,20 @@ class Reconciler:
     async def run(self) -> None:
         table = self.table
         while not table.closing:
-            started = time.thread_time()
-            try:
-                self.step()
-            except Exception:
-                logger.exception("Unexpected error while scaling the cluster")
+            cost = 0.0
+            if table.clock() >= self._next_tick:
+                self._next_tick = table.clock() + TICK
+                for chore in (self._enforce_time_limits, self._renew, self._look_around):
+                    cost += _attempt(chore)
+                    await asyncio.sleep(0)
+            cost += _attempt(self.step)
             change = table.next_change(min(self._next_tick, self.tracker.next_poll) - table.clock())
             # A step looks at every job, so resting in proportion keeps a storm of events linear.
-            cost = time.thread_time() - started
             await asyncio.gather(change, asyncio.sleep(min(4 * cost, TICK) if cost > 0.002 else 0))
 
     def step(self) -> None:
-        if self.table.clock() >= self._next_tick:
-            self._next_tick = self.table.clock() + TICK
-            self._tick()
+        if self.table.closing:
+            return
         if self.workforce.last_activity > self._seen_activity:
             self._seen_activity = self.workforce.last_activity
             self.table.unsay("unrenewed")
@@ -68,14 +68,13 @@ class Reconciler:
                 pool.dormant = False
         for pool in self.table.pools.values():
             self._reconcile(pool)
-        self.departures.report_lost_work()
         self.tracker.step()
 
     def _reconcile(self, pool: Pool) -> None:
         if len(pool.jobs) > pool.goal.jobs:
-            for job in pool.jobs.values():
-                if job.workers:
-                    job.load = self.workforce.load(job)
+            working = [job for job in pool.jobs.values() if job.workers and not job.expiring]
+            for job in working if len(working) > max(pool.goal.jobs, pool.goal.keep) else ():
+                job.load = self.workforce.load(job)
         shortfall = 0
         for action in plan(pool.jobs.values(), pool.goal):
             match action:
@@ -87,20 +86,24 @@ class Reconciler:
                     self.departures.drain(jobs, cause)
         self._submitter.want(pool, shortfall)
 
-    def _tick(self) -> None:
-        now = self.table.clock()
-        if self.workforce.tick():
-            self.tracker.poll_within(LONGEST_PAUSE)
-        overdue = []
+    def _enforce_time_limits(self) -> None:
+        now, overdue = self.table.clock(), []
         for job in self.table.by_number.values():
             if job.due is not None and now >= job.due:
                 overdue.append(job)
             elif job.connected_at is not None and not job.ready:
                 job.ready = now - job.connected_at >= READY_PATIENCE
         self._give_up_on(overdue)
-        self.table.sample()
+
+    def _renew(self) -> None:
+        if self.workforce.tick():
+            self.tracker.poll_within(LONGEST_PAUSE)
+        quiet_for = self.table.clock() - self.workforce.last_activity
         for pool in self.table.pools.values():
-            self._renewal.step(pool, now - self.workforce.last_activity > pool.options.renew_idle)
+            self._renewal.step(pool, idle=quiet_for > pool.options.renew_idle)
+
+    def _look_around(self) -> None:
+        self.table.sample()
         for needs in self.workforce.unmet_needs():
             if not any(can_run(pool.options, needs) for pool in self.table.pools.values()):
                 message = (
@@ -245,3 +248,13 @@ class Reconciler:
             self.tracker.expect_change(0.25)
         self.departures.drain([job], Cause.HURRY)
         self.table.changed()
+
+
+def _attempt(chore: Callable[[], None]) -> float:
+    """Do a chore, whose failure must not end the loop, and give its cost in seconds."""
+    started = time.thread_time()
+    try:
+        chore()
+    except Exception:
+        logger.exception("Unexpected error while scaling the cluster")
+    return time.thread_time() - started

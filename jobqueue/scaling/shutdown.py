@@ -6,6 +6,8 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
+from toolz import partition_all
+
 from jobqueue.batch.system import Verb
 from jobqueue.errors import JobQueueError
 from jobqueue.jobs import CANCELLING, ENDED, Ending, Job
@@ -31,6 +33,7 @@ async def shut_down(reconciler: Reconciler) -> dict[str, str]:
     for task in table.tasks:
         task.cancel()
     await asyncio.gather(*table.tasks, return_exceptions=True)
+    table.sample()
     silence = f"The scheduler did not answer in {patience:g} s."
     words = reconciler.departures.refusals | words
     names = [job.id or f"{job.number} (id unknown)" for job in table.by_number.values()]
@@ -45,14 +48,16 @@ def _exit_patience(table: Table) -> float:
 async def _end_jobs(reconciler: Reconciler) -> dict[str, str]:
     table, departures = reconciler.table, reconciler.departures
 
-    def end_the_rest() -> None:
-        jobs = [job for job in table.by_number.values() if job.state is not CANCELLING]
-        departures.remove([job for job in jobs if job.id or job.launchers], "the cluster closed")
+    async def end_the_rest() -> None:
+        for chunk in partition_all(2000, list(table.by_number.values())):
+            jobs = [job for job in chunk if job.state not in (CANCELLING, ENDED)]
+            departures.remove([j for j in jobs if j.id or j.launchers], "the cluster closed")
+            await asyncio.sleep(0)
 
-    end_the_rest()
+    await end_the_rest()
     if submissions := [pool.submitting for pool in table.pools.values() if pool.submitting]:
         await asyncio.wait(submissions)
-        end_the_rest()
+        await end_the_rest()
 
     # Jobs that were told to exit get time to do so, or they would end as cancelled.
     exit_by = table.clock() + _exit_patience(table)
