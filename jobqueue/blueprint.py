@@ -78,7 +78,9 @@ class Blueprint(Dialect[OptionsT]):
     def restored(cls: type[Self], record: Record, **more: Any) -> Self:
         """As `unstarted`, for the cluster that a record describes."""
         options = restore(cls.options_class, record.options | more)
-        return cls.assembled(options, record.tag, Path(record.folder))
+        blueprint = cls.assembled(options, record.tag, Path(record.folder))
+        blueprint.is_restored = True
+        return blueprint
 
     def _assemble(self, options: Options, tag: str, own_folder: Path) -> None:
         self.options, self.tag, self.folder = cast(OptionsT, options), tag, own_folder

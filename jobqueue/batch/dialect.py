@@ -58,6 +58,9 @@ class Dialect(Generic[OptionsT]):
     #: The cluster's private folder, which the compute nodes can see.
     folder: Path
 
+    #: Its process may be long gone, and its jobs' ids given to others, so only the tag is trusted.
+    is_restored: bool = False
+
     submit_command: str = ""
     cancel_command: str = ""
     #: How many ids `control_call` takes at once; None for ``bulk_size``.

@@ -215,8 +215,12 @@ class CommandScheduler(BatchSystem):
 
     async def _to_cancel(self, ids: Collection[str]) -> tuple[set[str], bool]:
         """The jobs to cancel, and whether the scheduler has been asked by tag, if it can be."""
+        self._search_until = math.inf
+        if self._dialect.is_restored:
+            reports = await self.status(ids, explain=False) if self.has_status else []
+            live = (report for report in reports if report.state not in (CANCELLING, ENDED))
+            return {report.id for report in live if report.number is not None}, True
         if self.has_status:
             with suppress(JobQueueError):
-                self._search_until = math.inf
                 return await self.live(ids), True
         return set(ids), not self.has_status
