@@ -124,8 +124,9 @@ class HTCondorCluster(JobQueueCluster[HTCondorOptions]):
             yield Assignment("RequestDisk", "ceiling(MY.DaskWorkerDisk / 1024.0)")
         if job.gpus:
             yield Assignment("request_gpus", job.gpus.count)
-            named = f'regexp("\\\\Q{job.gpus.model}\\\\E", DeviceName, "i")'
-            yield Assignment("require_gpus", job.gpus.model and named)
+        if job.gpus and job.gpus.model:  # a whole word of a name such as "NVIDIA A100-SXM4"
+            word = f"(?<![a-z0-9]){re.sub('[-_]', '.', job.gpus.model)}(?![a-z0-9])"
+            yield Assignment("require_gpus", f'regexp("{word}", DeviceName, "i")')
         yield Assignment("MY.JobId", '"$(ClusterId).$(ProcId)"')
         yield Assignment("MY.DaskWorkerCores", job.cores)
         yield Assignment("MY.DaskWorkerMemory", job.memory)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from jobqueue.batch.answers import xml_root
 from jobqueue.batch.command import Answer
+from jobqueue.errors import JobQueueError
 from jobqueue.jobs import CANCELLING, ENDED, HELD, QUEUED, RUNNING, SUSPENDED, Ending, Report
 
 _STATES = {1: QUEUED, 2: RUNNING, 3: CANCELLING, 4: ENDED, 5: HELD, 6: RUNNING, 7: SUSPENDED}
@@ -23,8 +24,11 @@ ATTRIBUTES = ",".join(_TIME_LIMITS) + (
 
 
 def read(answer: Answer) -> Iterator[dict[str, str]]:
-    for ad in xml_root(answer, "classads"):
-        yield {item.get("n", ""): item.findtext("*", "") for item in ad}
+    for element in xml_root(answer, "classads"):
+        ad = {item.get("n", ""): item.findtext("*", "") for item in element}
+        if not re.fullmatch(r"[0-9]+\.[0-9]+", f"{ad.get('ClusterId')}.{ad.get('ProcId')}"):
+            raise JobQueueError(f"{answer.program} listed a job with no id: {answer.words}")
+        yield ad
 
 
 def report(ad: Mapping[str, str]) -> Report:

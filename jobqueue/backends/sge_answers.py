@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from xml.etree.ElementTree import Element
 
@@ -26,8 +27,9 @@ def listed(entry: Element, first_number: int) -> list[Report]:
     state = next((state for letters, state in _STATES.items() if set(letters) & set(code)), None)
     reason = {QUEUED: f"{code}; 'qstat -j {job}' says why", RUNNING: ""}.get(state or HELD, code)
     report = Report(job, state, reason, first_number, stuck=state is HELD and "E" in code)
-    if start := entry.findtext("JAT_start_time"):  # to which Univa adds a fraction of a second
-        elapsed = max(0, time.time() - datetime.fromisoformat(f"{start[:19]}+00:00").timestamp())
+    with suppress(ValueError):  # a job that waits has no start time
+        start = entry.findtext("JAT_start_time", "")[:19]  # Univa adds a fraction of a second
+        elapsed = max(0, time.time() - datetime.fromisoformat(f"{start}+00:00").timestamp())
         requests = entry.iter("hard_request")
         limits = [float(r.text or "inf") for r in requests if r.get("name") in ("h_rt", "s_rt")]
         report = report._replace(

@@ -1,0 +1,190 @@
+"""HTCondor from end to end, on a real pool."""
+
+import json
+import os
+import random
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+from distributed import Client
+from support import output, require_scheduler, until
+from support.other_user import rerun_as
+from support.wrappers import Wrappers
+
+from jobqueue import Ending, HTCondorCluster, JobQueueError
+from jobqueue.backends.htcondor_syntax import shell_arguments
+from jobqueue.testing import ClusterContract
+
+QUEUED = {"requirements": False}
+
+
+@pytest.fixture(autouse=True)
+def htcondor(request, open_folder):
+    require_scheduler("htcondor")
+    if os.getuid() == 0:
+        rerun_as("condorjob", request, open_folder)
+
+
+def attributes(job_id, *expressions):
+    return output("condor_q", job_id, "-af:t", *expressions).strip("\n").split("\t")
+
+
+def tagged(cluster):
+    constraint = f'regexp("^{cluster.tag}", JobqueueLabel)'
+    ads = json.loads(output("condor_q", "-constraint", constraint, "-json") or "[]")
+    return {f"{ad['ClusterId']}.{ad['ProcId']}" for ad in ads}
+
+
+class TestHTCondor(ClusterContract):
+    cluster_class = HTCondorCluster
+    refused_options = {"job_extra_directives": {"requirements": "(("}}
+    refusal = "Parse error"
+    queued_options = {"job_extra_directives": QUEUED}
+    stuck_options = {"job_extra_directives": {"output": "/no/such/folder/$(Process).out"}}
+    stuck_reason = "standard output"
+    unknown_id = "9999999.0"
+
+    def live_jobs(self, cluster, ids):
+        return set(ids) & set(output("condor_q", "-af:j", "JobStatus").split())
+
+    def cancel_from_outside(self, cluster, job_id):
+        output("condor_rm", job_id)
+
+    def hold_from_outside(self, cluster, job_id):
+        output("condor_hold", job_id)
+
+    def test_many_jobs_take_one_command_each_way(self, start, tmp_path, monkeypatch):
+        wrappers = Wrappers(tmp_path / "bin", monkeypatch, "condor_submit", "condor_rm")
+        cluster = start(job_extra_directives=QUEUED)
+        ids = cluster.start_workers(200)
+        assert tagged(cluster) == set(ids) and len(ids) == 200
+        cluster.close()
+        assert [len(wrappers.calls(name)) for name in wrappers.real] == [1, 1]
+        until(lambda: not tagged(cluster))
+
+    def test_a_job_gets_what_was_asked_for(self, start):
+        name = 'a "b"; $(id) $ENV(HOME)'
+        cluster = start(
+            cores=2,
+            memory="4GB",
+            disk="1GB",
+            gpus="a100:2",
+            job_name=name,
+            job_extra_directives={**QUEUED, "+Project": '"x"', "request_cpus": 3},
+        )
+        (job_id,) = cluster.start_workers(1)
+        asked = "RequestCpus RequestMemory RequestDisk RequestGPUs JobBatchName Project".split()  # noqa: SIM905
+        assert attributes(job_id, *asked) == ["3", "3815", "976563", "2", name, "x"]
+        (required,) = attributes(job_id, "unparse(RequireGPUs)")
+        devices = (
+            f'[DeviceName="NVIDIA {model}"; ok={required}].ok' for model in ("A100-X", "A1000")
+        )
+        assert attributes(job_id, *devices) == ["true", "false"]
+
+    def test_workers_get_their_gpus_and_environment(self, start):
+        text = """it's "a b" $(x) $HOME"""
+        cluster = start(
+            cores=2, gpus=2, disk="10MB", job_extra_directives={"environment": {"NOTE": text}}
+        )
+        cluster.scale(jobs=1)
+        cluster.wait_for_workers(2, self.patience)
+        with Client(cluster) as client:
+            seen = client.run(lambda: dict(os.environ)).values()
+        assert sorted(env["CUDA_VISIBLE_DEVICES"] for env in seen) in (
+            ["0", "1"],
+            ["GPU-0", "GPU-1"],
+        )
+        assert all(env["NOTE"] == text and env["PATH"] and env["HOME"] for env in seen)
+
+    @pytest.mark.parametrize(
+        "directives", [{"should_transfer_files": True}, {"MY.FileSystemDomain": '"elsewhere"'}]
+    )
+    def test_runs_with_no_shared_file_system(self, start, directives):
+        hidden = Path(os.environ["JOBQUEUE_TEST_STATE"], "htcondor", "submit-only")
+        Path("helper.py").write_text("ANSWER = 42")
+        cluster = start(
+            shared_temp_directory=tempfile.mkdtemp(prefix="two words", dir=hidden),
+            job_extra_directives={**directives, "transfer_input_files": "helper.py"},
+            job_script_prologue=["echo started", "touch litter"],
+        )
+        (job_id,) = cluster.start_workers(1)
+        cluster.wait_for_workers(1, self.patience)
+        with Client(cluster) as client:
+            assert cluster.scheduler_address.startswith("tls://")
+            assert client.submit(os.listdir, hidden).result() == []
+            assert client.submit(lambda: __import__("helper").ANSWER).result() == 42
+        assert "started" in cluster.jobs[job_id].log()
+        cluster.close()
+        assert os.listdir() == ["helper.py"]
+
+    def test_a_spooled_job_runs_and_leaves_the_queue(self, start):
+        cluster = start(submit_command_extra=["-spool", "-name", "test@localhost"])
+        cluster.scale(jobs=1)
+        cluster.wait_for_workers(1, self.patience)
+        cluster.close()
+        until(lambda: not tagged(cluster))
+
+    def test_a_submission_whose_answer_was_lost_is_found(self, start, tmp_path, monkeypatch):
+        wrappers = Wrappers(tmp_path / "bin", monkeypatch, "condor_submit")
+        wrappers.replace("condor_submit", 'real "$@" >/dev/null')
+        cluster = start(job_extra_directives=QUEUED)
+        cluster.scale(jobs=3)
+        until(lambda: len(cluster.jobs) == 3)
+        assert set(cluster.jobs) == tagged(cluster)
+        assert len(wrappers.calls("condor_submit")) == 1
+
+    def test_a_job_that_no_machine_matches_says_so(self, start):
+        cluster = start(memory="1PB")
+        (job_id,) = cluster.start_workers(1)
+        until(lambda: "no match found" in cluster.jobs[job_id].reason)
+        with pytest.raises(JobQueueError, match="condor_q -better-analyze"):
+            cluster.wait_for_workers(1, 0.1)
+
+    def test_the_walltime_is_known_and_enforced(self, start):
+        cluster = start(walltime="1h")
+        cluster.add_pool("slow", walltime=2, job_script_prologue="sleep 100")
+        (job_id,), (slow,) = cluster.start_workers(1), cluster.start_workers(1, pool="slow")
+        assert 3400 < until(lambda: cluster.jobs[job_id].deadline) - time.time() <= 3602
+        assert until(lambda: cluster.ended_jobs.get(slow)).ending is Ending.TIMEOUT
+
+    def test_data_moves_when_a_job_is_removed(self, start):
+        cluster = start()
+        cluster.scale(jobs=2)
+        cluster.wait_for_workers(2, self.patience)
+        job = next(iter(cluster.jobs.values()))
+        with Client(cluster) as client:
+            data = client.scatter(42, workers=job.workers)
+            output("condor_rm", job.id)
+            until(lambda: job.ending)
+            assert (job.ending, data.result(30)) == (Ending.CANCELLED, 42)
+
+    def test_the_script_can_be_submitted_by_hand(self, start):
+        cluster = start()
+        with cluster.job_file() as path:
+            output("condor_submit", path)
+        until(lambda: cluster.observed)
+        assert not cluster.jobs
+
+
+def test_any_shell_text_arrives_unchanged():
+    pieces = [
+        *"$$$(()[]'\"\\# \t\rxé,%",
+        "ENV",
+        "DOLLAR",
+        "Process",
+        "F",
+        "\\c",
+        "\\n",
+        "\\0",
+        "queue",
+    ]
+    seeded = random.Random(0)
+    lines = ["".join(seeded.choices(pieces, k=seeded.randrange(12))) for _ in range(600)]
+    arguments = shell_arguments(["cat <<'END'", *lines, "END", 'echo "$# $JOBQUEUE_INDEX"'])
+    description = f"executable = /bin/bash\narguments = {arguments}\noutput = out\nlog = log\nqueue"
+    output("condor_submit", input=description)
+    subprocess.run(["condor_wait", "-wait", "90", "log"], check=True)
+    assert Path("out").read_bytes().decode().split("\n") == [*lines, "0 0", ""]
