@@ -1,0 +1,162 @@
+"""Machines on Microsoft Azure."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+from jobqueue.backends.terraform.cloud import (
+    Cloud,
+    Configuration,
+    SchedulerHost,
+    inside,
+    scratch_gibibytes,
+)
+from jobqueue.backends.terraform.options import TerraformOptions
+
+_IMAGE_GIBIBYTES = 30  # that of nearly every Linux image
+_MEMBERS = "${azurerm_application_security_group.machines.id}"
+_FIREWALL = "${azurerm_network_security_group.machines.id}"
+_INTERFACE = "${azurerm_network_interface.machine.id}"
+# Terraform has no cidrcontains: an address is in a block if both have the same first host.
+_OWN_ADDRESSES = """${[for ip in local.addresses : "${ip}/32" if anytrue([
+    for block in data.azurerm_virtual_network.joined.address_space :
+    cidrhost("${ip}/${min(32, split("/", block)[1])}", 0) == cidrhost(block, 0)
+])]}"""
+
+
+class Azure(Cloud):
+    user_data_limit = 65535
+    #: The provider saves a machine only once it is complete, so an interrupt would lose it.
+    patience = 600.0
+
+    def network(self, host: SchedulerHost) -> Configuration:
+        _, _, _, _, group, _, _, _, network, *_ = str(self.options.subnet).split("/")
+        place = self._place(self.tag, "${azurerm_resource_group.cluster.location}")
+        place["resource_group_name"] = "${azurerm_resource_group.cluster.name}"
+        sources = f"concat(local.own, {json.dumps(host.private_contact)})"
+        return {
+            **self._provider(),
+            "data": {
+                "azurerm_virtual_network": {
+                    "joined": {"name": network, "resource_group_name": group}
+                }
+            },
+            "locals": {"addresses": host.addresses, "own": _OWN_ADDRESSES},
+            "resource": {
+                "azurerm_resource_group": {
+                    "cluster": {
+                        "name": self.tag,
+                        "location": self.options.region
+                        or "${data.azurerm_virtual_network.joined.location}",
+                        "tags": self.tags(self.tag),
+                        **inside(host, "local.own"),
+                    }
+                },
+                "azurerm_application_security_group": {"machines": place},
+                "azurerm_network_security_group": {"machines": place},
+                "azurerm_network_security_rule": {
+                    "machines": _rule(
+                        100, "Allow", source_application_security_group_ids=[_MEMBERS]
+                    ),
+                    "scheduler": _rule(
+                        200,
+                        "Allow",
+                        count=f"${{min(1, length({sources}))}}",
+                        source_address_prefixes=f"${{{sources}}}",
+                    ),
+                    # Azure's default rules would let in the whole virtual network.
+                    "others": _rule(300, "Deny", source_address_prefix="*"),
+                },
+            },
+            "output": {
+                "location": {"value": place["location"]},
+                "members": {"value": _MEMBERS},
+                "firewall": {"value": _FIREWALL},
+            },
+        }
+
+    def machine(self, job: TerraformOptions, name: str) -> Configuration:
+        place = self._place(name, self.shared["location"])
+        address = {"subnet_id": self.options.subnet, "private_ip_address_allocation": "Dynamic"}
+        interface = {"network_interface_id": _INTERFACE}
+        memberships = {
+            "azurerm_network_interface_application_security_group_association": {
+                "machine": {**interface, "application_security_group_id": self.shared["members"]}
+            },
+            "azurerm_network_interface_security_group_association": {
+                "machine": {**interface, "network_security_group_id": self.shared["firewall"]}
+            },
+        }
+        machine = {
+            **place,
+            **_image(job),
+            **({"priority": "Spot", "eviction_policy": "Delete"} if job.spot else {}),
+            "size": job.instance_type,
+            "network_interface_ids": [_INTERFACE],
+            "custom_data": "${var.user_data}",
+            "admin_username": "jobqueue",
+            "admin_ssh_key": {"username": "jobqueue", "public_key": _key_that_nobody_has()},
+            "os_disk": {
+                "caching": "ReadWrite",
+                "storage_account_type": "StandardSSD_LRS",
+                "disk_size_gb": _IMAGE_GIBIBYTES + scratch_gibibytes(job),
+            },
+            "depends_on": [f"{kind}.machine" for kind in memberships],  # never outside the firewall
+        }
+        return {
+            **self._provider(),
+            "resource": {
+                "azurerm_network_interface": {
+                    "machine": {**place, "ip_configuration": {"name": "private", **address}}
+                },
+                **memberships,
+                "azurerm_linux_virtual_machine": {"machine": machine},
+            },
+        }
+
+    def _provider(self) -> Configuration:
+        required = {"azurerm": {"source": "hashicorp/azurerm", "version": "~> 4.0"}}
+        # The group is the cluster's own, so whatever a failed creation left in it goes with it.
+        features = {"resource_group": {"prevent_deletion_if_contains_resources": False}}
+        subscription = str(self.options.subnet).split("/")[2]
+        return {
+            "terraform": {"required_providers": required},
+            "provider": {"azurerm": {"subscription_id": subscription, "features": features}},
+        }
+
+    def _place(self, name: str, location: str) -> Configuration:
+        tags = self.tags(name)
+        return {"name": name, "resource_group_name": self.tag, "location": location, "tags": tags}
+
+
+def _rule(priority: int, access: str, **source: object) -> Configuration:
+    anywhere = ("protocol", "source_port_range", "destination_port_range")
+    return {
+        "name": f"{access}-{priority}",
+        "resource_group_name": "${azurerm_resource_group.cluster.name}",
+        "network_security_group_name": "${azurerm_network_security_group.machines.name}",
+        "direction": "Inbound",
+        "priority": priority,
+        "access": access,
+        **dict.fromkeys([*anywhere, "destination_address_prefix"], "*"),
+        **source,
+    }
+
+
+def _image(job: TerraformOptions) -> Configuration:
+    if job.image and job.image.startswith("/"):
+        return {"source_image_id": job.image}
+    is_arm = re.match(r"Standard_[A-Z]+\d+[a-z]*p", job.instance_type or "")
+    urn = job.image or f"Canonical:ubuntu-24_04-lts:server{'-arm64' if is_arm else ''}:latest"
+    fields = ("publisher", "offer", "sku", "version")
+    return {"source_image_reference": dict(zip(fields, urn.split(":"), strict=True))}
+
+
+def _key_that_nobody_has() -> str:
+    """Azure insists on a way to log in."""
+    key = Ed25519PrivateKey.generate().public_key()
+    return key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()

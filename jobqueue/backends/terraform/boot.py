@@ -1,0 +1,66 @@
+"""The script with which a generated machine boots. It ends by powering off whatever runs it."""
+
+from __future__ import annotations
+
+import math
+import shlex
+import sys
+from collections.abc import Iterator
+from importlib.metadata import PackageNotFoundError, version
+
+from distributed.versions import optional_packages, required_packages
+
+from jobqueue.backends.terraform.options import ENVIRONMENT, TerraformOptions
+
+# If the installation fails, the interpreter becomes a program that says why, so that the
+# start-up script reports it.
+_INSTALL = """\
+install_packages() {{
+    if command -v apt-get; then
+        apt-get -qq update && apt-get -qq -o DPkg::Lock::Timeout=300 install python3-venv
+    fi
+    python3 -m venv {home}-uv &&
+        {home}-uv/bin/pip install -q uv &&
+        {home}-uv/bin/uv venv -q --seed --python {python} {home} &&
+        {home}-uv/bin/uv pip install -q --python {home} {requirements}
+}}
+export -f install_packages
+if ! timeout {timeout} bash -c install_packages >{home}.log 2>&1; then
+    rm -rf {home}
+    mkdir -p {home}/bin
+    printf '#!/bin/sh\\ncat {home}.log\\nexit 1\\n' >{home}/bin/python
+    chmod +x {home}/bin/python
+fi"""
+
+
+def boot_script(job: TerraformOptions, name: str, startup_script: str) -> str:
+    """The start-up script ends when its scheduler has gone, and the machine with it."""
+    lines = [
+        "#!/bin/bash",
+        "trap poweroff EXIT",
+        "export HOME=/root DEBIAN_FRONTEND=noninteractive",
+    ]
+    if job.walltime:
+        lines.append(f"(sleep {math.ceil(job.walltime.seconds)} && poweroff) &")
+    if job.installs_python:
+        lines.append(
+            _INSTALL.format(
+                home=ENVIRONMENT,
+                python="{}.{}".format(*sys.version_info),
+                requirements=shlex.join(requirements(job)),
+                timeout=math.ceil(job.startup_timeout),
+            )
+        )
+    end = f"END_OF_{name}"
+    lines += ["cd || exit", f"bash /dev/fd/3 3<<'{end}'", startup_script.rstrip("\n"), end]
+    return "\n".join(lines) + "\n"
+
+
+def requirements(job: TerraformOptions) -> Iterator[str]:
+    """What Dask compares between client and workers, and ``packages``, at this side's versions."""
+    for name in dict.fromkeys([*required_packages, *optional_packages, "pyarrow", *job.packages]):
+        try:
+            yield f"{name}=={version(name).partition('+')[0]}"  # no index has a local build
+        except PackageNotFoundError:
+            if name in job.packages:
+                yield name

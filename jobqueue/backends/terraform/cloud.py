@@ -1,0 +1,124 @@
+"""What the generated configurations have in common."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import gzip
+import math
+import socket
+from abc import abstractmethod
+from contextlib import suppress
+from dataclasses import dataclass
+from ipaddress import ip_address
+from typing import Any, ClassVar
+
+import psutil
+from distributed import Scheduler
+from distributed.comm import get_address_host_port
+
+from jobqueue.access.addresses import candidates
+from jobqueue.backends.terraform.boot import boot_script
+from jobqueue.backends.terraform.options import TerraformOptions
+from jobqueue.backends.terraform.source import Source
+from jobqueue.backends.terraform.stack import PLAN, VARIABLES, Files, Stack
+from jobqueue.errors import JobQueueError, OptionError
+
+#: The contents of a ``.tf.json`` file.
+Configuration = dict[str, Any]
+
+OUTSIDE = (
+    "The Dask scheduler is not inside the machines' network, so they could not reach it. Run it on "
+    "a host in that network, or set scheduler_options={'port': PORT, 'contact_address': "
+    "'HOST:PORT'} to an address that they can reach."
+)
+
+
+@dataclass(frozen=True)
+class SchedulerHost:
+    """The one member of a cluster that is not among its machines."""
+
+    #: The IPv4 addresses on which it listens.
+    addresses: list[str]
+    port: int
+    has_contact_address: bool = False
+    #: Its contact address as a CIDR block, unless that is on the internet.
+    private_contact: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, scheduler: Scheduler) -> SchedulerHost:
+        host, port = get_address_host_port(scheduler.listen_address)
+        entries = (entry for entries in psutil.net_if_addrs().values() for entry in entries)
+        own = [entry.address for entry in entries if entry.family == socket.AF_INET]
+        addresses = own if host == "0.0.0.0" else _ipv4(host)
+        if not scheduler.contact_address:
+            if all(ip_address(address).is_loopback for address in addresses):
+                raise OptionError(OUTSIDE)
+            return cls(addresses, port)
+        contact = map(ip_address, _ipv4(get_address_host_port(candidates(scheduler)[0])[0]))
+        private = tuple(f"{ip}/32" for ip in contact if not (ip.is_global or ip.is_loopback))
+        return cls(addresses or own, port, True, private)
+
+
+def _ipv4(host: str) -> list[str]:
+    with suppress(OSError):
+        return [socket.gethostbyname(host)]
+    return []
+
+
+class Cloud(Source):
+    """Makes a firewall once, in the base stack, and machines behind it."""
+
+    #: The most bytes that a machine can be given to boot with.
+    user_data_limit: ClassVar[int]
+    #: An image or a subnet that has since gone must not keep a machine from being destroyed.
+    refresh = False
+    #: The outputs of `network`.
+    shared: dict[str, Any]
+
+    @abstractmethod
+    def network(self, host: SchedulerHost) -> Configuration:
+        """What machines share. Planning it fails if `inside` does not hold."""
+
+    @abstractmethod
+    def machine(self, job: TerraformOptions, name: str) -> Configuration:
+        """One machine, which boots with ``var.user_data``."""
+
+    async def set_up(self, base: Stack, scheduler: Scheduler) -> None:
+        host = await asyncio.to_thread(SchedulerHost.of, scheduler)
+        base.write({"main.tf.json": self.network(host), VARIABLES: {}})
+        await base.terraform.run("init")
+        try:
+            await base.terraform.run("plan", "-json", f"-out={PLAN}")
+        except JobQueueError as error:
+            raise OptionError(OUTSIDE) if OUTSIDE in str(error) else error from None
+        base.record()
+        await base.apply(PLAN)
+        self.shared = base.terraform.transcript.outputs
+
+    def files(self, job: TerraformOptions, name: str, startup_script: str) -> Files:
+        user_data = gzip.compress(boot_script(job, name, startup_script).encode())
+        if len(user_data) > self.user_data_limit:
+            raise JobQueueError(
+                f"The boot script is {len(user_data):,} bytes when compressed, and {job.cloud} "
+                f"takes {self.user_data_limit:,}. Move job_script_prologue into the image."
+            )
+        variable = {"user_data": {"type": "string", "sensitive": True}}
+        return {
+            "main.tf.json": {"variable": variable, **self.machine(job, name)},
+            VARIABLES: {"user_data": base64.b64encode(user_data).decode()},
+        }
+
+    def tags(self, name: str) -> dict[str, str]:
+        return {"Name": name, "jobqueue": self.tag}
+
+
+def inside(host: SchedulerHost, found: str) -> Configuration:
+    """Part of a resource: with no contact address, the list ``found`` must not be empty."""
+    check = {"condition": f"${{length({found}) > 0}}", "error_message": OUTSIDE}
+    return {} if host.has_contact_address else {"lifecycle": {"precondition": check}}
+
+
+def scratch_gibibytes(job: TerraformOptions) -> int:
+    """What a machine's disk has beyond its image: ``disk``, and room for packages and overhead."""
+    return 10 + math.ceil(1.1 * (job.disk.total if job.disk else 0) / 2**30)

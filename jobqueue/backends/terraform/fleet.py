@@ -1,0 +1,175 @@
+"""A cluster's machines, as its batch system."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import shutil
+import time
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from distributed import Scheduler
+from distributed.comm import Comm
+from distributed.core import Status
+
+from jobqueue.access.addresses import candidates
+from jobqueue.backends.terraform.aws import AWS
+from jobqueue.backends.terraform.azure import Azure
+from jobqueue.backends.terraform.machine import Machine, Slots
+from jobqueue.backends.terraform.module import Module
+from jobqueue.backends.terraform.options import TerraformOptions
+from jobqueue.backends.terraform.program import find_program
+from jobqueue.backends.terraform.source import Source
+from jobqueue.backends.terraform.stack import Entry, Stack
+from jobqueue.backends.terraform.startup import RELAY_OPERATION, startup_script
+from jobqueue.batch.system import BatchSystem, NotSubmitted, Setback, Verb
+from jobqueue.blueprint import Blueprint
+from jobqueue.errors import JobQueueError, OptionError, UnsupportedError
+from jobqueue.jobs import RUNNING, Ending, Report
+from jobqueue.options import Options
+
+logger = logging.getLogger("jobqueue")
+
+_SOURCES: dict[str | None, type[Source]] = {"aws": AWS, "azure": Azure, None: Module}
+_LONGEST_PAUSE = 300
+
+
+class Fleet(BatchSystem):
+    """Keeps a base stack and one for each machine, side by side in the cluster's folder."""
+
+    ends_with_script = False
+    poll_factor = 0.03
+    close_patience = 1800
+
+    def __init__(self, cluster: Blueprint[TerraformOptions]) -> None:
+        self._cluster = cluster
+        self._workspace = cluster.folder / "terraform"
+        self._source = _SOURCES[cluster.options.cloud](cluster.options, cluster.tag)
+        self._slots = Slots(*(asyncio.Semaphore(cluster.options.bulk_concurrency) for _ in "cd"))
+        self._machines: dict[str, Machine] = {}
+
+    async def start(self, scheduler: Scheduler) -> None:
+        options = self._cluster.options
+        for name in ("command_prefix", "job_extra_directives"):
+            if options.is_keyword(name) and getattr(options, name):
+                raise UnsupportedError(f"{name} is for batch schedulers, and not for Terraform.")
+        self._program = find_program(options.program)
+        self._addresses = candidates(scheduler)
+        scheduler.handlers[RELAY_OPERATION] = self._serve_relay
+        self._workspace.mkdir(mode=0o700)
+        self._base = self._stack(options, None)
+        try:
+            await self._source.set_up(self._base, scheduler)
+        except OptionError:
+            raise
+        except JobQueueError as error:
+            raise JobQueueError(f"Terraform could not set the cluster up:\n{error}") from None
+
+    def _name(self, number: int | None) -> str:
+        return f"{self._cluster.tag}-{'base' if number is None else number}"
+
+    def _stack(self, job: Options, number: int | None) -> Stack:
+        name = self._name(number)
+        entry = Entry(
+            program=self._program,
+            log=str(self.log_paths(job, name, None)[0]),
+            number=number,
+            refresh=self._source.refresh,
+            patience=self._source.patience,
+        )
+        return Stack(self._workspace / name, entry)
+
+    def bulk_size(self, job: Options) -> int:
+        return job.bulk_concurrency
+
+    async def submit(self, job: Options, numbers: range) -> Mapping[int, str | NotSubmitted]:
+        outcomes: dict[int, str | NotSubmitted] = {}
+        for number in numbers:
+            stack = self._stack(job, number)
+            try:
+                await asyncio.to_thread(self._lay_out, stack, job.pool, number)
+            except (OSError, JobQueueError) as error:
+                await stack.discard()
+                outcomes[number] = NotSubmitted(Setback.REFUSED, str(error))
+            else:
+                output = self.log_paths(job, stack.name, None)[-1]
+                self._machines[stack.name] = Machine(stack, job, output, self._slots)
+                outcomes[number] = stack.name
+        return outcomes
+
+    def _lay_out(self, stack: Stack, pool: str, number: int) -> None:
+        job = self._cluster.pool_options[pool]
+        script = startup_script(self._cluster, job, number, self._addresses)
+        stack.copy_from(self._base)
+        stack.write(self._source.files(job, stack.name, script))
+        stack.record()
+
+    async def _serve_relay(self, comm: Comm, tag: str, number: int) -> Status:
+        if tag == self._cluster.tag and (machine := self._machines.get(self._name(number))):
+            await machine.listen(comm)
+        await comm.close()
+        return Status.dont_reply
+
+    async def status(self, ids: Collection[str]) -> Sequence[Report]:
+        if hasattr(self, "_base"):
+            return [machine.report() for machine in self._machines.values()]
+        return [  # in another process, which has only the folder to go by
+            Report(s.name, RUNNING, "not destroyed", s.entry.number, elapsed=s.age)
+            for s in Stack.recorded(self._workspace)
+            if s.entry.number is not None
+        ]
+
+    async def control(self, verb: Verb, ids: Collection[str]) -> Mapping[str, str]:
+        if verb is not Verb.CANCEL:
+            raise UnsupportedError(f"Terraform cannot {verb.value} a machine.")
+        tasks = {
+            name: self._machines[name].end(Ending.CANCELLED, "")
+            for name in ids
+            if name in self._machines
+        }
+        refusals = await asyncio.shield(asyncio.gather(*tasks.values()))
+        return {name: words for name, words in zip(tasks, refusals, strict=True) if words}
+
+    def log_paths(self, job: Options, job_id: str, alias: str | None) -> Sequence[Path]:
+        folder = job.log_directory or self._cluster.folder
+        return [folder / f"{job_id}.terraform.log", folder / f"{job_id}.log"]
+
+    def forget(self, job_id: str) -> None:
+        self._machines.pop(job_id, None)
+
+    async def close(self) -> Mapping[str, str]:
+        return await self.control(Verb.CANCEL, list(self._machines)) or await self._destroy_all()
+
+    async def sweep(self, patience: float) -> Collection[str]:
+        give_up_at, pause = time.monotonic() + patience, 5
+        while (left := await self._destroy_all()) and time.monotonic() + pause < give_up_at:
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        for words in left.values():
+            logger.error("%s", words)
+        return left.keys()
+
+    async def _destroy_all(self) -> dict[str, str]:
+        """Destroy whatever is recorded. The base goes last, since the machines depend on it."""
+        left: dict[str, str] = {}
+
+        async def destroy(stack: Stack) -> None:
+            await asyncio.to_thread(stack.terraform.adopt)
+            await stack.stop()
+            try:
+                async with self._slots.destroying:
+                    await stack.destroy()
+            except JobQueueError as error:
+                left[stack.name] = str(error)
+
+        try:
+            stacks = list(Stack.recorded(self._workspace))
+        except JobQueueError as error:
+            return {str(self._workspace): str(error)}
+        await asyncio.gather(*(destroy(s) for s in stacks if s.entry.number is not None))
+        if not left:
+            await asyncio.gather(*(destroy(s) for s in stacks if s.entry.number is None))
+        if not left:
+            await asyncio.to_thread(shutil.rmtree, self._workspace, ignore_errors=True)
+        return left
