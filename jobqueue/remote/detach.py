@@ -27,7 +27,7 @@ from jobqueue.scaling.failures import indented
 
 #: Holds any credentials that the user gave, so it is named to be removed with the others.
 ORDER = "order.pem"
-_DAEMON = "jobqueue.remote.daemon"
+_DAEMON = "jobqueue.daemon"
 _LOG_LINES = 15
 # What sizes the workers' jobs is not inherited by the scheduler's.
 _SCHEDULER_JOB: dict[str, Any] = {"cores": 1, "memory": "4GB", "processes": 1, "nodes": 1}

@@ -1,4 +1,4 @@
-"""The process of a detached cluster: ``python -m jobqueue.remote.daemon FOLDER``."""
+"""The process of a detached cluster: ``python -m jobqueue.daemon FOLDER``."""
 
 from __future__ import annotations
 
