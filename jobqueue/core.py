@@ -186,7 +186,7 @@ class JobQueueCluster(Blueprint[OptionsT], Cluster):
 
         if self.status is Status.closed:
             raise JobQueueError("The cluster is closed.")
-        if not self.called_from_running_loop:
+        if not self.asynchronous:
             return self.sync(act)
         return result if isawaitable(result := action()) else NoOpAwaitable()
 

@@ -12,10 +12,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import groupby
 from pathlib import Path
 from typing import ClassVar
 
+from jobqueue.batch.answers import index_ranges
 from jobqueue.batch.command import Answer, Command
 from jobqueue.batch.dialect import Selection, Submission, Submitted
 from jobqueue.batch.system import Setback, Verb
@@ -266,11 +266,7 @@ def _folded(ids: Sequence[str]) -> Iterator[str]:
         else:
             yield job_id
     for array, indices in arrays.items():
-        runs = [
-            [i for _, i in run]
-            for _, run in groupby(enumerate(sorted(indices)), lambda p: p[1] - p[0])
-        ]
-        yield f"{array}_[{','.join(f'{r[0]}-{r[-1]}' if r[1:] else str(r[0]) for r in runs)}]"
+        yield f"{array}_[{','.join(index_ranges(indices))}]"
 
 
 def _seconds(text: str) -> float | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jobqueue.batch.dialect import Submitted
+
+_PARSED = "\njobqueue receipt, version 1: "
 
 
 @dataclass(eq=False)
@@ -51,6 +54,12 @@ class Receipts:
         return Receipt(self._folder, label, count)
 
     def file(self, receipt: Receipt, submitted: Submitted) -> None:
+        """Keep the ids too, for a reader that cannot import the class that parsed them."""
+        with suppress(OSError), receipt.output.open("a") as file:
+            file.write(_PARSED + json.dumps(submitted))
+        self._index(receipt, submitted)
+
+    def _index(self, receipt: Receipt, submitted: Submitted) -> None:
         receipt.site = self.latest_site = submitted.site
         receipt.live = len(submitted.ids)
         self._by_id.update(dict.fromkeys(submitted.ids, receipt))
@@ -69,8 +78,10 @@ class Receipts:
         ages = []
         for path in self._folder.glob("*+*.out"):
             label, _, count = path.stem.rpartition("+")
-            if submitted := parse(path.read_text(errors="replace"), int(count)):
-                self.file(Receipt(self._folder, label, int(count)), submitted)
+            text, _, parsed = path.read_text(errors="replace").partition(_PARSED)
+            whole = parsed.endswith("]") and parsed.count("[") == parsed.count("]")
+            if submitted := Submitted(*json.loads(parsed)) if whole else parse(text, int(count)):
+                self._index(Receipt(self._folder, label, int(count)), submitted)
             else:
                 ages.append(time.time() - path.stat().st_mtime)
         return ages

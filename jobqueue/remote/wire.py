@@ -43,8 +43,7 @@ def handler(link: Link, own_tag: str) -> Callable[[str], Awaitable[str]]:
             result = readings[method]() if method in readings else link.call(method, *arguments)
             result = await result if inspect.isawaitable(result) else result
         except JobQueueError as error:
-            state = [type(error).__name__, error.args, vars(error)]
-            return json.dumps({"error": state}, default=plain)
+            return json.dumps({"error": [type(error).__name__, error.args]}, default=plain)
         if method == "adapt":
             result = [result.minimum, result.maximum]
         return json.dumps({"result": result}, default=plain)
@@ -58,11 +57,9 @@ async def ask(scheduler: rpc, tag: str, method: str, *arguments: Any) -> Any:
         await scheduler.jobqueue(request=json.dumps([tag, method, arguments], default=plain))
     )
     if "error" in reply:
-        name, args, attributes = reply["error"]
+        name, args = reply["error"]
         timed_out = name == WorkersTimeoutError.__name__
-        error = (WorkersTimeoutError if timed_out else getattr(errors, name, JobQueueError))(*args)
-        vars(error).update(attributes)
-        raise error
+        raise (WorkersTimeoutError if timed_out else getattr(errors, name, JobQueueError))(*args)
     if method == "snapshot":
         return _unpack_snapshot(reply["result"])
     return _unpack_jobs(reply["result"]) if method == "ended_jobs" else reply["result"]

@@ -63,9 +63,13 @@ def longest_task(scheduler: Scheduler) -> float:
 
 def load(scheduler: Scheduler, workers: Sequence[WorkerState]) -> Load:
     shuffles = getattr(scheduler.plugins.get("shuffle"), "active_shuffles", {}).values()
+    # A worker that is yet to receive its first shard is part of a shuffle too.
+    members = [
+        m for s in shuffles for m in (s.participating_workers, s.run_spec.worker_for.values())
+    ]
     return Load(
         pinned=any(
-            worker.actors or any(worker.address in s.participating_workers for s in shuffles)
+            worker.actors or any(worker.address in addresses for addresses in members)
             for worker in workers
         ),
         tasks=sum(len(worker.processing) for worker in workers),

@@ -20,10 +20,12 @@ from jobqueue.scaling.table import Table
 class WorkersTimeoutError(JobQueueError, WorkerStartTimeoutError):
     """Both the error that Dask's clusters raise and ours, with the scheduler's reason."""
 
-    explanation = ""
+    def __init__(self, available: int, expected: int, timeout: float, explanation: str) -> None:
+        super().__init__(available, expected, timeout)
+        self.args = (available, expected, timeout, explanation)
 
     def __str__(self) -> str:
-        return f"{WorkerStartTimeoutError.__str__(self)} s. {self.explanation}"
+        return f"{WorkerStartTimeoutError.__str__(self)} s. {self.args[-1]}"
 
 
 async def for_workers(
@@ -36,9 +38,7 @@ async def for_workers(
     while (counts := count())[0] < wanted:
         _raise_if_hopeless(table, wanted - counts[1])
         if table.clock() >= give_up_at:
-            error = WorkersTimeoutError(counts[0], wanted, timeout or 0)
-            error.explanation = why_waiting(table)
-            raise error
+            raise WorkersTimeoutError(counts[0], wanted, timeout or 0, why_waiting(table))
         if counts[1] >= wanted:  # no event tells when a connected worker starts to take tasks
             await asyncio.sleep(0.002)
         else:

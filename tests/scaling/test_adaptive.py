@@ -13,8 +13,8 @@ QUICK = {"interval": "50ms", "wait_count": 1, "target_duration": "10ms"}
 
 
 @pytest.fixture
-def cluster():
-    with LocalQueueCluster() as cluster, Client(cluster):
+def cluster(request):
+    with LocalQueueCluster(**getattr(request, "param", {})) as cluster, Client(cluster):
         yield cluster
 
 
@@ -59,6 +59,7 @@ def test_a_worker_is_not_taken_from_under_an_actor(cluster):
 
 
 @pytest.mark.parametrize("how", ["adapt", "scale"])
+@pytest.mark.parametrize("cluster", [{"threads": 2}], indirect=True)
 def test_scaling_down_does_not_restart_a_shuffle(cluster, how):
     client, finish = cluster.get_client(), Event()
     cluster.scale(2)
@@ -75,7 +76,7 @@ def test_scaling_down_does_not_restart_a_shuffle(cluster, how):
     )
     total = client.compute(ones.rechunk((8, 1), method="p2p").sum())
     shuffles = cluster.scheduler.plugins["shuffle"].active_shuffles
-    until(lambda: any(len(s.participating_workers) == 2 for s in list(shuffles.values())))
+    until(lambda: shuffles)
     [run] = shuffles.values()
     if how == "adapt":
         cluster.sync(cluster.adapt(maximum=1, **QUICK).adapt)
