@@ -126,8 +126,7 @@ class LSFCluster(JobQueueCluster[LSFOptions]):
         yield Directive("-e", quote_value(f"{self._log_stem(job)}%J.err"), ["-eo"])
         yield Directive("-o", quote_value(f"{self._log_stem(job)}%J.out"), ["-oo"])
         yield Directive("-q", quote_value(job.queue))
-        project = quote_value(job.project)
-        yield Directive("-P", f'"{project}"' if project and project == job.project else project)
+        yield Directive("-P", job.project and _quoted(job.project))
         yield Directive("-n", slots := job.ncpus or job.cores)
         if slots > 1 and not any("span[" in line for line in job.job_extra_directives):
             yield Directive("-R", '"span[hosts=1]"', repeatable=True)
@@ -135,8 +134,8 @@ class LSFCluster(JobQueueCluster[LSFOptions]):
         if job.disk:
             scaled = not job.disk_resource and _site_setting("LSF_ENABLE_TMP_UNIT") == "y"
             amount = job.in_units(job.disk.total) if scaled else math.ceil(job.disk.total / 2**20)
-            usage = quote_value(f"{job.disk_resource or 'tmp'}={amount}") or ""
-            yield Directive("-R", '"rusage[' + usage.strip('"') + ']"', repeatable=True)
+            usage = f"rusage[{job.disk_resource or 'tmp'}={amount}]"
+            yield Directive("-R", _quoted(usage), repeatable=True)
         if job.gpus:
             model = f":gmodel={job.gpus.model}" if job.gpus.model else ""
             yield Directive("-gpu", f'"num={job.gpus.count}{model}"')
@@ -230,6 +229,11 @@ class LSFCluster(JobQueueCluster[LSFOptions]):
     def control_call(self, verb: Verb, jobs: Selection) -> Command:
         program = shlex.split(_CONTROLS.get(verb, self.cancel_command))
         return Command([*program, *jobs.ids], None, _ENVIRONMENT)
+
+
+def _quoted(text: str) -> str:
+    """In quotes even where it needs none, as is usual for these values."""
+    return f'"{text}"' if (word := quote_value(text)) == text else str(word)
 
 
 def _number(text: str) -> float | None:

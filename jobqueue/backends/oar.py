@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import math
 import re
 import shlex
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -17,7 +19,8 @@ from toolz import partition_all
 
 from jobqueue.batch.command import Answer, Command
 from jobqueue.batch.dialect import Selection, Submission, Submitted
-from jobqueue.batch.system import Setback, Verb
+from jobqueue.batch.scheduler import CommandScheduler
+from jobqueue.batch.system import BatchSystem, Setback, Verb
 from jobqueue.core import JobQueueCluster
 from jobqueue.errors import JobQueueError, OptionError, UnsupportedError
 from jobqueue.jobs import CANCELLING, ENDED, HELD, QUEUED, RUNNING, SUSPENDED, Ending, Report
@@ -118,12 +121,12 @@ class OARCluster(JobQueueCluster[OAROptions]):
     first_array_index = 1
     setbacks: ClassVar = {
         Setback.LIMIT: r"(?i)cannot have more than \d+ jobs",
-        Setback.UNAVAILABLE: r"(?i)Cannot connect to database|DB connection error",
         Setback.UNANSWERED: r"Cannot connect to executor",  # it says "killed", and the job waits
     }
     # An id that does not exist is said to be another user's.
     already_gone = r"already killed|not the right user"
     complaint = r"Cannot (frag|hold|resume)"
+    chatter = "Simple array job submission is used"
 
     def directives(self, job: OAROptions) -> Iterator[Directive]:
         yield Directive("-n", quote_value(job.job_name), ["--name"])
@@ -190,17 +193,20 @@ class OARCluster(JobQueueCluster[OAROptions]):
     def status_call(self, jobs: Selection) -> Command:
         # The states are indexed; the command alone would search the site's whole history.
         live = ", ".join(f"'{state}'" for state in _LIVE_STATES)
-        return _oarstat(f"state IN ({live}) AND command LIKE '%{self.tag}.%'")
+        where = f"state IN ({live}) AND command LIKE '%{self.tag}.%'"
+        return Command(["oarstat", "-fJ", "--sql", where])
 
     def details_calls(self, missing: Selection, stuck: Selection) -> Iterable[Command]:
-        return (_oarstat(f"job_id IN ({','.join(i)})") for i in partition_all(5000, missing.ids))
+        # By id, since a query that fails looks the same as one that matches nothing.
+        for ids in partition_all(5000, missing.ids):
+            yield Command(["oarstat", "-fJ", *(f"--job={job_id}" for job_id in ids)])
 
     def parse_details(self, answer: Answer, missing: Selection) -> Iterable[Report]:
         return self.parse_status(answer)
 
     def parse_status(self, answer: Answer) -> Iterator[Report]:
         text = answer.checked()
-        if not re.search(r"\S", text) and not re.search(r"DBD::|ERROR", answer.stderr):
+        if not re.search(r"\S", text):
             return  # with no match it prints nothing, not {}
         start = re.search(r"(?m)^\{", text)
         position, decoder = start.start() if start else 0, json.JSONDecoder(strict=False)
@@ -242,6 +248,24 @@ class OARCluster(JobQueueCluster[OAROptions]):
     def control_call(self, verb: Verb, jobs: Selection) -> Command:
         return Command([*shlex.split(_CONTROLS.get(verb, self.cancel_command)), *jobs.ids])
 
+    def batch_system(self) -> BatchSystem:
+        return _OARServer(self, self.render)
+
+
+class _OARServer(CommandScheduler):
+    """Waits for holds and releases, which OAR carries out after their command has returned."""
+
+    async def control(self, verb: Verb, ids: Collection[str]) -> Mapping[str, str]:
+        refused = await super().control(verb, ids)
+        before = {Verb.HOLD: QUEUED, Verb.RELEASE: HELD, Verb.SUSPEND: RUNNING}.get(verb, SUSPENDED)
+        accepted = set() if verb is Verb.CANCEL else set(ids) - refused.keys()
+        with suppress(JobQueueError):
+            for pause in (0.25, 0.5, 1, 2, 4, 8) if accepted else ():
+                await asyncio.sleep(pause)
+                if not any(r.id in accepted and r.state is before for r in await self.status(ids)):
+                    break
+        return refused
+
 
 def _quoted_property(line: str) -> str:
     """Make one word of the SQL in ``-p a='x' AND b=1``, whose quotes are SQL's own."""
@@ -250,7 +274,3 @@ def _quoted_property(line: str) -> str:
         return line
     quote = quote_value if "'" in line else shlex.quote
     return f"{found[1]} {quote(found[2])}"
-
-
-def _oarstat(where: str) -> Command:
-    return Command(["oarstat", "-fJ", "--sql", where])

@@ -30,6 +30,8 @@ _CONTROLS = {
     Verb.SUSPEND: "qsig -s suspend",
     Verb.RESUME: "qsig -s resume",
 }
+# Torque's two variables would hide jobs.
+_QSTAT_ENV = {"TZ": "UTC", "PBS_QSTAT_EXECONLY": None, "PBS_QSTAT_NO_COMPLETE": None}
 _NO_SERVER = r"(?i)(cannot|could not|couldn't) connect|Connection refused"
 
 
@@ -218,7 +220,7 @@ class PBSCluster(JobQueueCluster[PBSOptions]):
         arrays = _arrays(ids)
         # Without -E, PBS connects once for each id. Torque takes the next word for its value.
         express = ["-E"] if len(arrays) > 10 and not self.options.torque else []
-        return Command(["qstat", *flags, "-f", *express, "-t", *arrays], env={"TZ": "UTC"})
+        return Command(["qstat", *flags, "-f", *express, "-t", *arrays], env=_QSTAT_ENV)
 
     def status_call(self, jobs: Selection) -> Command:
         # Nothing selects by tag, so a search has to list the whole server.

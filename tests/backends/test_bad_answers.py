@@ -66,11 +66,6 @@ def test_an_answer_that_is_cut_short_is_a_failure(name):
         status(unstarted(name), "".join(ANSWERS[name][:2]))
 
 
-def test_a_query_that_oars_database_rejected_is_a_failure():
-    with pytest.raises(JobQueueError, match="execute failed"):
-        status(unstarted("oar"), "", 0, "DBD::Pg::st execute failed: ERROR: syntax error")
-
-
 @each_scheduler
 @given(st.dictionaries(st.integers(0, 150), st.sampled_from(ODD) | st.text(max_size=9), max_size=3))
 def test_a_damaged_answer_gives_reports_or_a_jobqueue_error(name, damage):

@@ -50,9 +50,10 @@ class TestOAR(ClusterContract):
             assert "/network_address=1/core=2,walltime=1:30:0" in job["wanted_resources"]
             assert "'127.0.0.1' OR core<0) AND memcore>=477 AND memnode>=1024" in job["properties"]
 
-    def test_a_submission_whose_answer_was_lost_is_found_and_not_repeated(self, start):
-        silent = '[ "$1" != oarsub ] || exec > /dev/null; exec "$@"'
-        cluster = start(queue="parked", command_prefix=["sh", "-c", silent, "sh"])
+    def test_a_submission_whose_answer_was_lost_is_found_and_not_repeated(self, start, tmp_path):
+        ssh = tmp_path / "ssh"  # which joins its arguments for a shell, as the real one does
+        ssh.write_text('[ "$1" != oarsub ] || exec > /dev/null; exec sh -c "$*"')
+        cluster = start(queue="parked", command_prefix=["sh", ssh])
         cluster.scale(jobs=3)
         until(lambda: len(cluster.jobs) == 3)
         tagged = json.loads(output("oarstat", "-J", "--sql", f"command LIKE '%{cluster.tag}%'"))
@@ -60,12 +61,19 @@ class TestOAR(ClusterContract):
             i: int(job["array_index"]) for i, job in tagged.items()
         }
 
+    def test_jobs_can_be_resumed_straight_after_they_are_suspended(self, start):
+        cluster = start(queue="parked")
+        ids = cluster.start_workers(2)
+        cluster.suspend()
+        cluster.resume()
+        assert [job["state"] for job in records(ids).values()] == ["Waiting", "Waiting"]
+
     def test_a_job_has_its_deadline_and_ends_there_as_a_timeout(self, start):
-        cluster = start(walltime="0:0:15", job_script_prologue="sleep 600")
+        cluster = start(walltime="0:0:8", job_script_prologue="sleep 600")
         (job_id,) = cluster.start_workers(1)
         job = cluster.jobs[job_id]
         deadline = until(lambda: job.deadline)
-        assert deadline == pytest.approx(int(records([job_id])[job_id]["startTime"]) + 15, abs=10)
+        assert deadline == pytest.approx(int(records([job_id])[job_id]["startTime"]) + 8, abs=5)
         assert until(lambda: job.ending) is Ending.TIMEOUT
 
     def test_a_job_that_cannot_start_is_explained_by_its_event(self, start):

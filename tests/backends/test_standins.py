@@ -40,6 +40,16 @@ class OnStandIn(ClusterContract):
         assert sorted(job.number for job in cluster.jobs.values()) == [0, 1, 2, 3]
         assert all(job["name"].startswith("mine") for job in site.jobs.values())
 
+    def test_commands_survive_a_remote_shell(self, start, site, tmp_path):
+        ssh = tmp_path / "ssh"  # which joins its arguments for a shell, as the real one does
+        ssh.write_text('exec sh -c "$*"')
+        cluster = start(queue="parked", command_prefix=["sh", ssh])
+        first, _ = cluster.start_workers(2)
+        self.hold_from_outside(cluster, first)
+        until(lambda: cluster.jobs[first].state == "HELD")
+        cluster.close()
+        assert not site.live()
+
     def test_a_limit_on_jobs_is_filled_and_is_no_failure(self, start, site):
         site.set(max_jobs=3)
         cluster = start(queue="parked")
