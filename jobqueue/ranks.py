@@ -41,9 +41,8 @@ class SchedulerFile:
                     f"Cannot write to {path.parent}. Put scheduler_file where all nodes can."
                 )
 
-    def write(self, identity: dict[str, Any], private_folder: Path, roll_call: str) -> None:
-        ours = {"version": FORMAT_VERSION, "run": self._run, "folder": str(private_folder)}
-        content = {**identity, "jobqueue": {**ours, "roll_call": roll_call}}
+    def write(self, identity: dict[str, Any], **ours: Any) -> None:
+        content = {**identity, "jobqueue": {"version": FORMAT_VERSION, "run": self._run, **ours}}
         folder.write_private(self._path, json.dumps(content))
 
     async def read(self, patience: float) -> dict[str, Any]:
@@ -73,8 +72,8 @@ class RollCall:
     ) -> None:
         self.address = ""
         self.client_arrived, self.client_left = asyncio.Event(), asyncio.Event()
-        self.client_closed = False
-        self.workers_left = workers
+        self.client_closed = self.workers_failed = False
+        self._workers_left = workers
         self._close_scheduler = close_scheduler
         self._untold = workers + has_client
         self._status: asyncio.Future[int] = asyncio.Future()
@@ -106,11 +105,16 @@ class RollCall:
         self.client_left.set()
 
     async def _attend_worker(self, comm: Comm) -> None:
-        with suppress(OSError):
+        """Close the scheduler rather than let a script wait for workers that will never come."""
+        try:
             await comm.read()
-        self.workers_left -= 1
-        if not self.workers_left and not self._status.done() and not self.client_closed:
-            print("jobqueue: each worker has failed, so the scheduler is closing.", file=sys.stderr)
+            cause = "a worker could not start"
+        except OSError:
+            self._workers_left -= 1
+            cause = "" if self._workers_left else "each worker has died"
+        if cause and not (self._status.done() or self.client_closed or self.workers_failed):
+            self.workers_failed = True
+            print(f"jobqueue: {cause}, so the scheduler is closing.", file=sys.stderr)
             await self._close_scheduler()
 
     async def _tell(self, comm: Comm) -> None:

@@ -32,17 +32,13 @@ from jobqueue.options import Options, values
 from jobqueue.ranks import RunnerError
 from jobqueue.worker import preload
 from jobqueue.worker.errors import LaunchError
-from jobqueue.worker.launcher import exit_at_once
+from jobqueue.worker.launcher import client_defaults, exit_at_once
 from jobqueue.worker.scratch import scratch_folder
 
 EXIT_GRACE = 1.0  # for a worker to close by itself
 _RUN_VARIABLES = ("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID")
 _STATUS_FILE = "exit-status"
-_TLS_KEYS = {
-    "tls_ca_file": "distributed.comm.tls.ca-file",
-    "tls_client_cert": "distributed.comm.tls.client.cert",
-    "tls_client_key": "distributed.comm.tls.client.key",
-}
+_CLIENT_FIELDS = ("tls_ca_file", "tls_client_cert", "tls_client_key")
 
 
 class Role(Enum):
@@ -234,13 +230,20 @@ class SLURMRunner(SyncMethodMixin):
         address = scheduler and (scheduler.contact_address or scheduler.address)
         identity = {**(scheduler.identity() if scheduler else {}), "address": address}
         self._cleanup.callback(self.scheduler_file.unlink, missing_ok=True)
-        self._file.write(identity, self._folder, self._roll_call.address)
+        self._file.write(
+            identity,
+            folder=str(self._folder),
+            roll_call=self._roll_call.address,
+            security=self._credentials.for_clients or None,
+        )
 
     async def _read_file(self) -> dict[str, Any]:
         if not self._published:
             self._published = await self._file.read(self._patience)
             if "jobqueue" in self._published:
                 self._use_folder(Path(self._published["jobqueue"]["folder"]))
+                files = map(self._credentials.for_clients.get, _CLIENT_FIELDS)
+                self._cleanup.enter_context(dask.config.set(client_defaults(*files)))
         return self._published
 
     async def _attend(self, role: Role) -> Comm:
@@ -265,9 +268,6 @@ class SLURMRunner(SyncMethodMixin):
         self.scheduler_address = await self.get_scheduler_address()
         arguments = self.security.get_connection_args("client")
         self.scheduler_comm = rpc(self.scheduler_address, connection_args=arguments)
-        # For Client(address) and Client(scheduler_file=...), which cannot ask the runner.
-        files = {_TLS_KEYS[name]: path for name, path in self._credentials.for_clients.items()}
-        self._cleanup.enter_context(dask.config.set(files))
         await self.before_client_start()
 
     async def _lead(self) -> int:
@@ -282,7 +282,7 @@ class SLURMRunner(SyncMethodMixin):
         await asyncio.wait([scheduling, script or scheduling], return_when="FIRST_COMPLETED")
         if scheduling.done() and not roll_call.address:
             await self._write_file(None)  # the other ranks have to hear that it failed
-        status = await script if script else await scheduling or int(not roll_call.workers_left)
+        status = await script if script else await scheduling or int(roll_call.workers_failed)
         await self._close_scheduler()
         await roll_call.dismiss(status, max(last_arrival - time.monotonic(), EXIT_GRACE))
         return status

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from distributed import Client, Security
+from distributed import Client
 from support import output, until
 
 from jobqueue import JobQueueError, SLURMRunner
@@ -90,6 +91,8 @@ def test_the_tasks_become_a_scheduler_a_client_and_workers(srun):
             for way in [(runner.scheduler_address, None), (None, runner.scheduler_file)]:
                 with Client(way[0], scheduler_file=way[1]) as other:
                     assert other.submit(abs, -1).result() == 1
+            address = runner.scheduler_address
+            report(in_a_task=client.submit(lambda: Client(address).close() or "works").result())
         report(status=runner.status.name)
         """,
     )
@@ -101,6 +104,7 @@ def test_the_tasks_become_a_scheduler_a_client_and_workers(srun):
         "counts": [1, 4, 2],
         "is_client": True,
         "cwd": [],
+        "in_a_task": "works",
         "status": "closed",
     }
     assert not re.search("Traceback|WARNING|ERROR", run.log)
@@ -234,8 +238,7 @@ def test_workers_of_a_second_srun_join_a_runner_that_has_no_client(srun, tmp_pat
         "worker_options={'name': None})",
     )
     until(path.exists)
-    pem = str(Path(json.loads(path.read_text())["jobqueue"]["folder"], "cluster.pem"))
-    security = Security(True, tls_ca_file=pem, tls_client_cert=pem, tls_client_key=pem)
+    security = json.loads(path.read_text())["jobqueue"]["security"]
     with Client(scheduler_file=path, security=security) as client:
         client.wait_for_workers(3, timeout=90)
         client.shutdown()
@@ -246,7 +249,7 @@ def test_workers_of_a_second_srun_join_a_runner_that_has_no_client(srun, tmp_pat
     ("options", "cause"),
     [
         ("scheduler_options={'interface': 'absent0'}", "The Dask scheduler could not start"),
-        ("worker_options={'interface': 'absent0'}", "each worker has failed"),
+        ("worker_options={'interface': 'absent0'}", "a worker could not start"),
     ],
 )
 def test_a_role_that_cannot_start_ends_the_run(srun, options, cause, monkeypatch):
@@ -255,6 +258,26 @@ def test_a_role_that_cannot_start_ends_the_run(srun, options, cause, monkeypatch
     assert run.statuses() == (1, [1, 1, 1])
     assert cause in run.log
     assert "absent0" in run.log
+
+
+def test_the_run_outlives_one_worker_but_not_all(srun, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "8s")
+    run = srun(
+        4,
+        """
+        with SLURMRunner() as runner, Client(runner) as client:
+            client.wait_for_workers(2)
+            for name, pid in client.run(os.getpid).items():
+                report(**{name: client.submit(abs, -1, pure=False).result()})
+                os.kill(pid, 9)
+            client.submit(abs, -1).result()
+        """,
+    )
+    assert run.statuses() == (137, [1, 1, 137, 137])
+    assert list(run.facts().values()) == [1, 1]
+    assert "each worker has died" in run.log
+    for abandoned in Path(os.environ["TMPDIR"]).glob("jobqueue*"):
+        shutil.rmtree(abandoned)
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ fail() {
 
 # Named and locked as in scratch.py, so that either removes what a killed job left behind.
 make_scratch() {
-    local prefix="jobqueue-$UID-$HOSTNAME@"
+    local prefix="jobqueue-$UID-$host@"
     scratch=$(mkdir -p -- "$1" && mktemp -d "$(realpath -- "$1")/${prefix}XXXXXXXX") ||
         fail "cannot use $1 for scratch. Set local_directory."
-    trap 'rm -rf "$scratch"' EXIT
+    trap 'chmod -R u+rwX "$scratch"; rm -rf "$scratch"' EXIT
     exec 9<"$scratch"
     flock 9 2>/dev/null # some parallel file systems have no locks
     find "${scratch%/*}" -mindepth 1 -maxdepth 1 -type d -name "$prefix*" -user "$UID" -mmin +1 \
@@ -32,8 +32,9 @@ pass() {
 }
 
 main() {
+    host=$(uname -n) # HOSTNAME may be that of the host where the job was submitted
     for runtime in apptainer singularity ""; do hash "$runtime" 2>/dev/null && break; done
-    [[ $runtime ]] || fail "container= needs apptainer or singularity, and $HOSTNAME has neither" \
+    [[ $runtime ]] || fail "container= needs apptainer or singularity, and $host has neither" \
         "on its PATH. Load one in job_script_prologue."
     local under=${DASK_TEMPORARY_DIRECTORY:-${TMPDIR:-/tmp}} flags=() mounts=() path
     while [[ $1 != -- ]]; do

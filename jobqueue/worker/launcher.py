@@ -87,6 +87,8 @@ def _run(
     for path in tls.values():
         if not os.access(path, os.R_OK):
             raise LaunchError(f"cannot read {path}. The cluster has closed, or the file is hidden.")
+    for_tasks = client_defaults(*map(tls.get, _TLS_FLAGS))
+    dask.config.set(for_tasks)
     _check_gpus(own.gpus)
     scratch = cleanup.enter_context(scratch_folder(own.local_directory, own.disk))
 
@@ -119,7 +121,7 @@ def _run(
         hello={"tag": settings["tag"], "number": number, "host": socket.gethostname()},
     )
     if own.worker_command:
-        return _run_other_program(archive, own.worker_command, [address, *flags])
+        return _run_other_program(archive, own.worker_command, [address, *flags], for_tasks)
     stock.run(params, address, own.spare_threads, own.gpus)
     return 0
 
@@ -134,19 +136,26 @@ def _check_gpus(wanted: int) -> None:
         )
 
 
+def client_defaults(ca: str | None, cert: str | None, key: str | None) -> dict[str, str]:
+    """Dask's configuration under which a plain ``Client(address)`` has these credentials."""
+    files = {"ca-file": ca, "client.cert": cert, "client.key": key}
+    return {f"distributed.comm.tls.{name}": path for name, path in files.items() if path}
+
+
 def _security(tls: dict[str, str]) -> Security:
     fields = zip(_TLS_FLAGS, ("tls_ca_file", "tls_worker_cert", "tls_worker_key"), strict=True)
     return Security(**{field: tls[flag] for flag, field in fields if flag in tls})
 
 
-def _run_other_program(archive: str, module: str, flags: list[str]) -> int:
+def _run_other_program(archive: str, module: str, flags: list[str], config: dict[str, Any]) -> int:
     preloads = [*dask.config.get("distributed.worker.preload"), preload.__name__]
     if any(flag.partition("=")[0] == "--preload" for flag in flags):  # hides the configured ones
         flags += ["--preload", preload.__name__]
     environment = {
-        "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), archive])),
-        "DASK_DISTRIBUTED__WORKER__PRELOAD": repr(preloads),
+        f"DASK_{key.upper().replace('.', '__').replace('-', '_')}": repr(value)
+        for key, value in {**config, "distributed.worker.preload": preloads}.items()
     }
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), archive]))
     command = [sys.executable, "-m", *shlex.split(module), *flags]
     status = subprocess.call(command, env=os.environ | environment)
     return status if status >= 0 else 128 - status

@@ -2,7 +2,7 @@
 # Run a command on each node of a job, through a starter such as pbsdsh that passes on neither the
 # script's environment nor the command's exit status.
 #   nodes.sh COUNT STARTER COMMAND...
-# STARTER has {} in place of a node's index, which the command finds in JOBQUEUE_NODE.
+# STARTER is shell text with {} for a node's index, which the command finds in JOBQUEUE_NODE.
 
 PATIENCE=30 # seconds for the other nodes to hand over their data, once one has failed
 
@@ -23,7 +23,7 @@ TASK
 # Prints the exit status of node $1.
 run_on_node() {
     trap : TERM USR2
-    ${starter//"{}"/$1} "$BASH" "$shared/task" "$1" >&3
+    eval "${starter//"{}"/$1}" '"$BASH" "$shared/task" "$1"' >&3
     if [[ ! -d $shared ]]; then
         echo 0 # the cluster has closed, and removed its files
     elif ! cat "$shared/task.$1" 2>/dev/null; then

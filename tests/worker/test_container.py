@@ -10,12 +10,13 @@ from importlib import resources
 from pathlib import Path
 
 import pytest
+from dask.utils import format_bytes
 from distributed import Client, Security
 from support import output, until
 from support.containers import build_image
 from support.workers import slurm_ending, variable
 
-from jobqueue import JobQueueError, SLURMCluster
+from jobqueue import JobQueueError, LocalQueueCluster, SLURMCluster
 from jobqueue.worker.scratch import scratch_folder
 
 HELPER = str(resources.files("jobqueue.worker") / "container.sh")
@@ -133,3 +134,26 @@ def test_the_scratch_of_a_killed_job_is_removed_by_the_next_but_no_other_is(imag
             os.utime(folder, (time.time() - 600,) * 2)
         assert run_helper(image, scratch, "true").returncode == 0
         assert list(scratch.iterdir()) == [live]
+
+
+def test_a_user_with_no_privileges_gets_scratch_that_is_removed(image, open_folder):
+    readable = shutil.copy(image[0], open_folder), ["--bind /usr", "--unsquash"]
+    ran = run_helper(
+        readable,
+        open_folder / "scratch",
+        *["sh", "-c", "mkdir -p $TMPDIR/a/b && chmod 500 $TMPDIR/a && id -u"],
+        user="nobody",
+        cwd="/",
+        env={"PATH": os.environ["PATH"], "HOME": str(open_folder)},
+    )
+    assert (ran.returncode, ran.stdout) == (0, "65534\n"), ran.stderr
+    assert list((open_folder / "scratch").iterdir()) == []
+
+
+def test_free_space_is_checked_against_the_sum_of_scratch_and_mounts(image, tmp_path):
+    part = shutil.disk_usage(tmp_path).free * 2 // 3
+    options = {"container": image[0], "container_args": image[1], "local_directory": tmp_path}
+    with LocalQueueCluster(disk=[part, f"/mnt/data {part}"], **options) as cluster:
+        cluster.scale(jobs=1)
+        with pytest.raises(JobQueueError, match=f"disk asks for {format_bytes(2 * part)} "):
+            cluster.wait_for_workers(1)

@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+import sys
 import time
 from pathlib import Path
 
@@ -79,3 +80,15 @@ def test_the_scratch_of_a_killed_job_is_removed_by_the_next_but_no_other_is(tmp_
             os.utime(folder, (time.time() - 600,) * 2)
         with scratch_folder(str(tmp_path), 0) as new:
             assert set(tmp_path.iterdir()) == {live, fresh, unrelated, new}
+
+
+def test_scratch_is_removed_though_a_task_left_a_read_only_folder(open_folder):
+    script = f"""
+from jobqueue.worker.scratch import scratch_folder
+with scratch_folder({str(open_folder)!r}, 0) as folder:
+    (folder / "cache/inner").mkdir(parents=True)
+    (folder / "cache").chmod(0o500)
+"""
+    user = "nobody" if os.getuid() == 0 else None  # nothing is read-only to root
+    output(sys.executable, "-c", script, user=user, cwd="/", env={"HOME": str(open_folder)})
+    assert list(open_folder.iterdir()) == []
