@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from jobqueue.snapshot import Snapshot
-from jobqueue.views.page import html
+from jobqueue.views import page
 
 if TYPE_CHECKING:
     from jobqueue.views.widget import LiveView
@@ -22,26 +23,26 @@ class NotebookView:
         self._live: LiveView | None = None
 
     def html(self) -> str:
-        return html(self._snapshot())
+        return page.html(self._snapshot())
 
     def widget(self) -> Any:
-        """None without ipywidgets, and once the cluster has closed."""
-        if self._snapshot().status == "closed":
-            return None
-        if self._live is None or self._live.stopped:
-            try:
-                from jobqueue.views.widget import LiveView
-            except ImportError:
-                return None
-            self._live = LiveView(self._snapshot, self._scale, self._adapt)
-        return self._live.box
+        live = self._go_live()
+        return live and live.box
 
     def display(self, text: str) -> None:
         from IPython.display import display
 
-        # A saved notebook keeps no widget, so its readers get these.
-        still = {"text/plain": text, "text/html": self.html()}
-        if widget := self.widget():
-            display({**widget._repr_mimebundle_(), **still}, raw=True, display_id=widget.model_id)
+        if live := self._go_live():
+            live.display()
         else:
-            display(still, raw=True)
+            display({"text/plain": text, "text/html": self.html()}, raw=True)
+
+    def _go_live(self) -> LiveView | None:
+        """None without ipywidgets, and once the cluster has closed."""
+        if self._snapshot().status == "closed":
+            return None
+        with suppress(ImportError):
+            from jobqueue.views.widget import LiveView
+
+            self._live = self._live or LiveView(self._snapshot, self._scale, self._adapt)
+        return self._live

@@ -44,6 +44,11 @@ def sections(snapshot: Snapshot) -> list[str]:
     return list(map(str, parts))
 
 
+def plain(snapshot: Snapshot) -> str:
+    """For a reader that cannot show HTML."""
+    return f"{snapshot.type}({snapshot.name}, {snapshot.status}, workers={snapshot.workers})"
+
+
 def alert(text: str) -> str:
     return str(_macros().alert(text))
 

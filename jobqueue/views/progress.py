@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import textwrap
 import threading
 import uuid
 from collections import Counter
@@ -19,7 +20,7 @@ from jobqueue.snapshot import Snapshot
 from jobqueue.views.summary import counted, next_start, printable
 
 INTERVAL = 0.5
-_LONGEST = 300
+_LONGEST = 200
 _WAITING = (STARTING, SUBMITTING, QUEUED, HELD, SUSPENDED)
 
 #: Replaces the line that it last drew. An empty line leaves nothing behind.
@@ -43,7 +44,7 @@ def line(snapshot: Snapshot, workers: int) -> str:
         parts.append(f"{snapshot.workers:,} of {counted(workers, 'worker')} connected")
     problems = [pool.problem for pool in snapshot.pools if pool.problem]
     text = ". ".join([", ".join(parts), *problems[:1]])
-    return " ".join(printable(text).split())[:_LONGEST]
+    return textwrap.shorten(printable(text), _LONGEST, placeholder=" ...")
 
 
 def show(

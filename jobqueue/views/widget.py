@@ -1,134 +1,86 @@
-"""The live view, and its controls. Importing this needs ipywidgets."""
+"""The live view. Importing this needs ipywidgets."""
 
 from __future__ import annotations
 
-import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import dask.config
 from dask.utils import parse_timedelta
-from IPython.display import update_display
-from ipywidgets import HTML, Button, Dropdown, HBox, Text, VBox
+from IPython.display import display
+from ipywidgets import HTML, VBox
 
-from jobqueue.snapshot import PoolSnapshot, Snapshot
+from jobqueue.errors import JobQueueError
+from jobqueue.snapshot import Snapshot
 from jobqueue.views import page
+from jobqueue.views.controls import Controls
 
 _INTERVAL_KEY = "distributed.deploy.cluster-repr-interval"
 _PAUSE_PER_JOB = 0.0005  # seconds; a large cluster takes longer to look at, so look less often
+_NOTHING = {"text/plain": ""}
 
 
 class LiveView:
-    """Follows a cluster until it closes. A part that has not changed is not sent again."""
+    """Follows a cluster until it closes. A part that has not changed is not sent again.
+
+    A saved notebook keeps no widget. So each display also has a still copy in plain HTML, which
+    the widget hides for as long as it is there.
+    """
 
     def __init__(
         self, snapshot: Callable[[], Snapshot], scale: Callable[..., Any], adapt: Callable[..., Any]
     ) -> None:
-        self._snapshot = snapshot
-        self._pressed = threading.Event()
-        first = snapshot()
-        self.stopped = False
-        self._sections = [HTML(section) for section in page.sections(first)]
-        self._controls = Controls(scale, adapt, self._pressed.set)
-        self._controls.follow(first.pools)
-        self.box = VBox([*self._sections, self._controls.box, self._controls.error])
-        self.box.add_class("jobqueue-live")
-        threading.Thread(target=self._run, args=[first], name="jobqueue-view", daemon=True).start()
+        self._snapshot, self._seen = snapshot, snapshot()
+        self._displayed = False
+        self._sections = [HTML(section) for section in page.sections(self._seen)]
+        self._controls = Controls(scale, adapt)
+        self._controls.follow(self._seen.pools)
+        self._trouble = HTML()
+        self.box = VBox().add_class("jobqueue-live")
+        self._still_id = f"jq-{self.box.model_id}"
+        cover = HTML(f"<style>.{self._still_id} {{ display: none; }}</style>")
+        controls = [self._controls.box, self._controls.error]
+        self.box.children = [cover, *self._sections, self._trouble, *controls]
+        # With a thread of its own, it draws while a cell runs and keeps off the scheduler's loop.
+        threading.Thread(target=self._run, name="jobqueue-view", daemon=True).start()
 
-    def _run(self, seen: Snapshot) -> None:
-        # This has a thread of its own so that it draws while a cell runs, off the scheduler's loop.
+    def display(self) -> None:
+        self._displayed = True
+        display(self._still(self._snapshot()), raw=True, display_id=self._still_id)
+        display(self.box._repr_mimebundle_() | _NOTHING, raw=True, display_id=self.box.model_id)
+
+    def _still(self, seen: Snapshot) -> dict[str, str]:
+        html = f'<div class="jq-still {self._still_id}">{page.html(seen)}</div>'
+        return {"text/plain": page.plain(seen), "text/html": html}
+
+    def _run(self) -> None:
         interval = parse_timedelta(dask.config.get(_INTERVAL_KEY, "500ms"), default="ms")
-        try:
-            while seen.status != "closed":
-                self._pressed.wait(interval + len(seen.jobs) * _PAUSE_PER_JOB)
-                self._pressed.clear()
-                seen = self._snapshot()
-                for widget, section in zip(self._sections, page.sections(seen), strict=True):
-                    widget.value = section
-                self._controls.follow(seen.pools)
-        except Exception as error:
-            self._stop(seen, f"This view has stopped following the cluster: {error}")
-        else:
-            self._stop(seen)
-
-    def _stop(self, last: Snapshot, why: str = "") -> None:
-        """Put plain HTML in the widget's place, which a saved notebook can show with no kernel."""
-        self._controls.error.value = page.alert(why)
-        self.box.children = [*self._sections, self._controls.error]
-        still = {
-            "text/plain": why or f"{last.type}({last.name}, closed)",
-            "text/html": page.html(last) + page.alert(why),
-        }
-        self.stopped = True
-        update_display(still, raw=True, display_id=self.box.model_id)
-
-
-class Controls:
-    """What is typed goes to the cluster as text, to be checked as any other argument is."""
-
-    def __init__(
-        self, scale: Callable[..., Any], adapt: Callable[..., Any], on_press: Callable[[], None]
-    ) -> None:
-        self._on_press = on_press
-        self._pools: dict[str, PoolSnapshot] = {}
-        self._filled_from: object = None
-        self._pool = Dropdown(description="Pool", layout={"width": "auto"})
-        self._pool.observe(lambda _: self._fill(), "value")
-        self._jobs, self._least, self._most = _field("Jobs"), _field("Min"), _field("Max")
-        self._least.placeholder, self._most.placeholder = "0", "no limit"
-        scaling = self._button("Scale", lambda pool: scale(jobs=self._jobs.value, pool=pool))
-        adapting = self._button(
-            "Adapt",
-            lambda pool: adapt(
-                minimum_jobs=self._least.value.strip() or 0,
-                maximum_jobs=self._most.value.strip() or math.inf,
-                pool=pool,
-            ),
-        )
-        self.error = HTML()
-        self.box = HBox(
-            [self._pool, HBox([self._jobs, scaling]), HBox([self._least, self._most, adapting])]
-        )
-        self.box.add_class("jq-controls")
-
-    def _button(self, label: str, action: Callable[[str], object]) -> Button:
-        def press(_: Button) -> None:
+        while self._seen.status != "closed":
+            self._controls.serve(interval + len(self._seen.jobs) * _PAUSE_PER_JOB)
+            if not threading.main_thread().is_alive():  # the kernel is exiting, and cannot send
+                return
             try:
-                action(self._pool.value)
-            except Exception as error:  # one that is raised here shows only in Jupyter's log
-                self.error.value = page.alert(str(error))
-            else:
-                self.error.value = ""
-            self._on_press()
+                self._draw(self._snapshot())
+            except JobQueueError as error:
+                self._trouble.value = page.alert(f"This view is out of date. {error}")
+        self.box.children = self._sections
+        self._redisplay(_NOTHING, self.box.model_id)
 
-        button = Button(description=label, layout={"width": "72px"})
-        button.on_click(press)
-        return button
+    def _draw(self, seen: Snapshot) -> None:
+        for widget, section in zip(self._sections, page.sections(seen), strict=True):
+            widget.value = section
+        self._trouble.value = ""
+        self._controls.follow(seen.pools)
+        # A new still copy leaves the notebook unsaved, which the clock alone should not do.
+        if _news(seen) != _news(self._seen):
+            self._redisplay(self._still(seen), self._still_id)
+        self._seen = seen
 
-    def follow(self, pools: Sequence[PoolSnapshot]) -> None:
-        self._pools = {pool.name: pool for pool in pools}
-        if self._pool.options != tuple(self._pools):
-            chosen = self._pool.value or pools[0].name
-            self._pool.options = tuple(self._pools)
-            self._pool.value = chosen
-            self._pool.layout.display = None if len(pools) > 1 else "none"
-        self._fill()
-
-    def _fill(self) -> None:
-        """Show the chosen pool's setting when it changes, and otherwise leave what was typed."""
-        pool = self._pools.get(self._pool.value)
-        if pool is None or self._filled_from == (
-            setting := (pool.name, pool.adaptive or pool.target)
-        ):
-            return
-        self._filled_from = setting
-        least, most = pool.adaptive or (0, math.inf)
-        self._jobs.value = str(pool.target)
-        self._least.value = str(least or "")
-        self._most.value = "" if most == math.inf else f"{most:.0f}"
+    def _redisplay(self, bundle: dict[str, str], display_id: str) -> None:
+        if self._displayed:
+            display(bundle, raw=True, display_id=display_id, update=True)
 
 
-def _field(label: str) -> Text:
-    # If each key were sent, a busy kernel could get the press of a button before the last digit.
-    return Text(description=label, continuous_update=False, layout={"width": "auto"})
+def _news(seen: Snapshot) -> object:
+    return seen.status, seen.workers, seen.pools, seen.failures, seen.timeline[-1:]

@@ -59,9 +59,10 @@ class Lab:
         self.command("notebook:run-cell")
         return self.page.locator(".jp-CodeCell .jp-OutputArea").nth(index)
 
-    def saved_outputs(self, index):
+    def save(self):
+        """Save the notebook, and give the file's text."""
         self.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
-        return json.loads((self._folder / "analysis.ipynb").read_text())["cells"][index]["outputs"]
+        return (self._folder / "analysis.ipynb").read_text()
 
 
 @contextmanager

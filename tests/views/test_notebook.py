@@ -29,7 +29,7 @@ def queue(job_name):
 
 
 def see(area, text):
-    area.get_by_text(text).first.wait_for()
+    area.get_by_text(text).filter(visible=True).first.wait_for()
 
 
 def press(view, button, **fields):
@@ -51,7 +51,7 @@ def open_dashboard(view):
         return dashboard.url
 
 
-def test_press_scale_see_workers_open_the_dashboard_close_and_reopen(lab, job_name):
+def test_press_scale_see_workers_open_the_dashboard_and_close(lab, job_name):
     lab.open(making(job_name), "cluster.close()")
     view = lab.run(0)
     press(view, "Scale", Jobs="many")
@@ -62,16 +62,12 @@ def test_press_scale_see_workers_open_the_dashboard_close_and_reopen(lab, job_na
     see(view, re.compile(r"\d+ min left"))
     assert [line.split()[0] for line in queue(job_name)] == ["RUNNING"] * 2
     assert re.fullmatch(r"http://127.0.0.1:\d+/status", open_dashboard(view))
-    [live] = lab.saved_outputs(0)
-    assert "SLURMCluster" in "".join(live["data"]["text/html"])
+    assert view.inner_text().count("2 running") == 1
 
     lab.run(1)
     see(view, re.compile("^closed$"))
     see(view, "As of")
-    [final] = lab.saved_outputs(0)
-    assert set(final["data"]) == {"text/html", "text/plain"}
-    lab.page.reload()
-    see(lab.page, "peak 2 jobs")
+    assert "widget-view" not in lab.save()
 
 
 def test_the_dashboard_opens_through_the_jupyter_proxy(lab, job_name):
@@ -83,7 +79,7 @@ def test_the_dashboard_opens_through_the_jupyter_proxy(lab, job_name):
     assert re.fullmatch(rf"{server}/proxy/\d+/status", open_dashboard(view))
 
 
-def test_an_interrupt_cancels_nothing_and_a_restart_leaves_no_job(lab, job_name):
+def test_an_interrupt_cancels_nothing_and_a_restart_leaves_no_job_but_a_still_view(lab, job_name):
     pools = {"parked": {"queue": "parked"}}
     lab.open(
         making(job_name, n_workers=1, pools=pools),
@@ -102,5 +98,11 @@ def test_an_interrupt_cancels_nothing_and_a_restart_leaves_no_job(lab, job_name)
     assert queue(job_name) == before
     assert "jobs running" not in waiting.inner_text()
 
+    lab.save()
     lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
     until(lambda: not queue(job_name))
+
+    lab.page.reload()
+    view.get_by_text("Error displaying widget").wait_for(state="attached")
+    assert "PartitionDown" in view.inner_text()
+    assert "Error" not in view.inner_text()

@@ -1,3 +1,4 @@
+import asyncio
 import math
 import sys
 import threading
@@ -8,7 +9,7 @@ from ipywidgets import HTML, Widget
 from support import until
 from support.snapshots import NOW, jobs, snapshot
 
-from jobqueue import LocalQueueCluster
+from jobqueue import JobQueueCluster, JobQueueError, LocalQueueCluster
 from jobqueue.jobs import RUNNING
 from jobqueue.snapshot import Sample
 from jobqueue.views.notebook import NotebookView
@@ -16,14 +17,18 @@ from jobqueue.views.notebook import NotebookView
 
 @pytest.fixture(autouse=True)
 def displayed(monkeypatch):
-    """Each bundle that is sent to the notebook, with the id of its display."""
+    """The notebook's outputs, each with the id by which it can be updated."""
     sent = []
 
-    def record(bundle, raw, display_id=None):
-        sent.append((bundle, display_id))
+    def record(bundle, raw, display_id=None, update=False):
+        if not update:
+            sent.append((bundle, display_id))
+        for i, (_, known) in enumerate(sent):
+            if display_id and known == display_id:
+                sent[i] = bundle, known
 
     monkeypatch.setattr("IPython.display.display", record)
-    monkeypatch.setattr("jobqueue.views.widget.update_display", record)
+    monkeypatch.setattr("jobqueue.views.widget.display", record)
     dask.config.set({"distributed.deploy.cluster-repr-interval": "10ms"})
     yield sent
     until(lambda: not following())
@@ -73,10 +78,10 @@ def test_the_controls_scale_and_adapt_the_chosen_pool(cluster):
     cluster.add_pool("big")
     until(lambda: control(widget, "Pool").layout.display is None)
     press(widget, "Adapt", Pool="big", Min="1", Max="4")
-    assert goals(cluster) == {"default": 3, "big": (1, 4)}
     until(lambda: "(1 to 4)" in shown(widget))
+    assert goals(cluster) == {"default": 3, "big": (1, 4)}
     press(widget, "Adapt", Min="", Max="")
-    assert goals(cluster) == {"default": 3, "big": (0, math.inf)}
+    until(lambda: goals(cluster) == {"default": 3, "big": (0, math.inf)})
 
 
 def test_the_fields_follow_changes_from_code_and_otherwise_keep_what_was_typed(cluster):
@@ -104,30 +109,41 @@ def test_the_fields_follow_changes_from_code_and_otherwise_keep_what_was_typed(c
 def test_bad_input_is_explained_in_place_until_the_next_press(cluster, button, fields, error):
     widget = cluster._widget()
     press(widget, button, **fields)
-    assert error in shown(widget)
+    until(lambda: error in shown(widget))
     assert goals(cluster) == {"default": 0}
     press(widget, "Scale", Jobs="0")
-    assert error not in shown(widget)
+    until(lambda: error not in shown(widget))
 
 
-def test_displays_share_one_widget_and_become_plain_html_when_the_cluster_closes(
+def test_an_asynchronous_handle_from_another_process_shows_errors_in_place(cluster):
+    async def main():
+        async with JobQueueCluster.from_name(cluster.name, asynchronous=True) as handle:
+            widget = handle._widget()
+            press(widget, "Adapt", Min="few")
+            await asyncio.to_thread(until, lambda: "Invalid minimum_jobs" in shown(widget))
+            press(widget, "Scale", Jobs="2")
+            await asyncio.to_thread(until, lambda: "1 queued" in shown(widget))
+        await asyncio.to_thread(until, lambda: not following())
+
+    asyncio.run(main())
+    assert goals(cluster) == {"default": 2}
+
+
+def test_each_display_keeps_a_still_copy_up_to_date_and_only_that_outlasts_the_cluster(
     cluster, displayed
 ):
-    cluster.scale(2)
     cluster._ipython_display_()
     cluster._ipython_display_()
     assert len(following()) == 1
-    (live, display_id), again = displayed
-    assert again[1] == display_id
-    assert set(live) == {"application/vnd.jupyter.widget-view+json", "text/html", "text/plain"}
+    assert ["text/html" in bundle for bundle, _ in displayed] == [True, False, True, False]
+    cluster.scale(2)
+    until(lambda: all("scaled to 2 jobs" in bundle["text/html"] for bundle, _ in displayed[::2]))
 
     cluster.close()
     until(lambda: not following())
     cluster._ipython_display_()
-    (replacement, replaced_id), (later, _) = displayed[2:]
-    assert replaced_id == display_id
-    for bundle in (replacement, later):
-        assert set(bundle) == {"text/html", "text/plain"}
+    assert [bundle for bundle, _ in displayed[1::2]] == [{"text/plain": ""}] * 2
+    for bundle, _ in displayed[::2]:
         assert ">closed<" in bundle["text/html"] and "<tr>" not in bundle["text/html"]
 
 
@@ -151,25 +167,26 @@ def test_a_quiet_cluster_sends_nothing_to_the_browser(monkeypatch):
         status = "closed" if len(looks) > 20 else "running"
         return snapshot(time=NOW + len(looks), jobs=running, timeline=history, status=status)
 
-    NotebookView(look, print, print).widget()
+    NotebookView(look, print, print).display("")
     monkeypatch.setattr(Widget, "send_state", lambda widget, key: sent.append(key))
+    monkeypatch.setattr("jobqueue.views.widget.display", lambda bundle, **_: sent.append(bundle))
     counting.set()
     until(lambda: not following())
     assert looks == [0] * 21
     assert sent  # the closing was news
 
 
-def test_a_view_that_loses_its_cluster_says_so_and_stops(displayed):
-    lost = threading.Event()
+def test_a_view_says_when_its_cluster_does_not_answer_and_recovers():
+    answers = [snapshot()]
 
     def look():
-        if lost.is_set():
-            raise OSError("connection reset")
-        return snapshot()
+        if isinstance(answers[-1], Exception):
+            raise answers[-1]
+        return answers[-1]
 
     widget = NotebookView(look, print, print).widget()
-    lost.set()
-    until(lambda: not following())
-    words = "This view has stopped following the cluster: connection reset"
-    assert words in shown(widget)
-    assert words in displayed[-1][0]["text/html"]
+    answers.append(JobQueueError("It does not answer."))
+    until(lambda: "This view is out of date. It does not answer." in shown(widget))
+    answers.append(snapshot())
+    until(lambda: "out of date" not in shown(widget))
+    answers.append(snapshot(status="closed"))
