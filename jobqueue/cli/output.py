@@ -48,4 +48,4 @@ def brief(value: Any) -> str:
     """An option's value. Of a mapping, which may hold secrets, only the keys are shown."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{key}: ..." for key in value) + "}"
-    return value if isinstance(value, str) else json.dumps(value, default=str)
+    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)

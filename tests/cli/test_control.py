@@ -1,10 +1,12 @@
 import os
+import shutil
 import signal
 from dataclasses import replace
 
 import pytest
 from distributed import Client
-from support import output, until
+from support import output, require, until
+from support.terraform import EXAMPLE
 
 from jobqueue import JobQueueCluster, LocalQueueCluster, OptionError
 from jobqueue.access.record import records
@@ -94,6 +96,20 @@ def test_clean_cancels_the_jobs_of_the_dead_and_no_others(slurm, cli, start, cra
         output("scancel", foreign.strip())
 
 
+def test_clean_spares_a_job_that_has_since_been_given_a_dead_jobs_id(
+    slurm, cli, start, crash, home
+):
+    crash(start("dead", *PARKED))
+    foreign = output("sbatch", "--parsable", "-p", "parked", "--wrap", "true").strip()
+    try:
+        [receipt] = home.glob(".jobqueue/*/submissions/*.out")
+        receipt.write_text(foreign)
+        cli("clean")
+        assert foreign in output("squeue", "-h", "-o", "%i").split()
+    finally:
+        output("scancel", foreign)
+
+
 def test_clean_spares_a_cluster_on_another_login_node_even_if_it_is_silent(slurm, cli, start):
     cluster = start("far", *PARKED)
     move_to_another_login_node(cluster)
@@ -129,6 +145,21 @@ def test_a_cluster_outlasts_the_profile_that_started_it(slurm, cli, start, crash
     crash(cluster := cli.json("status", "mine"))
     assert "which left 2 jobs" in cli("stop", "mine")
     assert not queued(cluster)
+
+
+def test_machines_are_destroyed_by_stop_and_after_a_crash_by_clean(cli, start, crash, home):
+    require(shutil.which("tofu"), "OpenTofu: see ci/tools/opentofu")
+    cli("profile", "add", "big", "terraform", f"terraform_dir={EXAMPLE}")
+    start("stopped", "big")
+    [machine] = [job["id"] for job in start("dead", "big")["jobs"]]
+    until(lambda: [cluster["workers"] for cluster in cli.json("list")] == [1, 1])
+    cli("stop", "stopped")
+    crash(cli.json("status", "dead"))
+    assert list(home.rglob("*.tfstate"))
+    assert [cluster["leftovers"] for cluster in cli.json("list")] == [[machine]]
+    assert machine in cli("clean")
+    assert "Destroy complete" in cli("logs", "dead", machine)
+    assert not list(home.rglob("*.tfstate"))
 
 
 @pytest.mark.parametrize(("jobs", "adapt"), [(None, None), (1, "0:2"), (None, "3:2"), (None, "4")])

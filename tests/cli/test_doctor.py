@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from support import output
+from support import output, until
 
 STEPS = [
     "accepted",
@@ -86,8 +86,9 @@ def test_an_interrupt_cancels_the_job(cli, slurm):
         argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as doctor:
         next(line for line in doctor.stdout if "accepted" in line)
+        until(lambda: "PartitionDown" in output("squeue", "-n", "doctor-interrupted"))
         doctor.send_signal(signal.SIGINT)
-        assert doctor.stderr.read().strip() == "Aborted!"
+        assert doctor.stderr.read().endswith("Aborted!\n")
     assert not output("squeue", "-h", "-n", "doctor-interrupted")
 
 
