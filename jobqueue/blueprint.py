@@ -8,7 +8,6 @@ import shlex
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -204,7 +203,7 @@ class Blueprint(Dialect[OptionsT]):
         twin.tag, twin.folder, twin.cancel_command = self.tag, self.folder, self.cancel_command
         settings = {n: s for n, s in self.options.settings.items() if n not in private}
         blanks: dict[str, Any] = {n: declared.empty for n, declared in private.items()}
-        twin.options = replace(self.options, settings=settings, **blanks)
+        twin.options = self.options.but(settings=settings, **blanks)
         return twin
 
     def clean_up(self, patience: float = 3600) -> list[str]:

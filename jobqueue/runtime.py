@@ -113,18 +113,16 @@ class Runtime:
             **addresses.listening_options(
                 options, credentials.protocol, self._blueprint.default_host
             ),
-            **self._dashboard.scheduler_options,
             "security": credentials.security,
             "plugins": [*options.scheduler_options.get("plugins", ()), self.plugin],
         }
         try:
-            scheduler: Scheduler = (options.scheduler_cls or Scheduler)(**arguments)
+            scheduler = self._dashboard.serve(options.scheduler_cls or Scheduler, arguments)
         except (TypeError, ValueError, OSError) as error:
             raise OptionError(
                 f"The Dask scheduler cannot use scheduler_options: {error}"
             ) from error
         self._scheduler = scheduler
-        self._dashboard.guard(scheduler)
         scheduler.handlers["jobqueue"] = wire.handler(self, self._blueprint.tag)
         try:
             await scheduler

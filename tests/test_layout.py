@@ -15,7 +15,8 @@ ROWS = [
     "snapshot",
     "quiet link",
     "options",
-    "script launch",
+    "script",
+    "launch",
     "worker",
     "batch",
     "scaling",
@@ -27,6 +28,7 @@ ROWS = [
     "runtime",
     "core",
     "backends",
+    "ranks",
     "profiles runner testing daemon",
     "cli",
 ]

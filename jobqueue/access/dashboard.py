@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import importlib
 import logging
-import socket
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -31,7 +31,9 @@ class Dashboard:
         if names_host(self._asked) and ":" not in str(self._asked):
             self._asked = f"{self._asked}:{_USUAL_PORT}"
         try:
-            self._addresses = clean_dashboard_address(self._asked or 0)
+            self._addresses = clean_dashboard_address(
+                _USUAL_PORT if self._asked is None else self._asked
+            )
         except ValueError:
             raise OptionError(
                 f"Invalid dashboard_address={self._asked!r}: expected [HOST]:PORT."
@@ -42,15 +44,17 @@ class Dashboard:
         self._loading: asyncio.Task[None] | None = None
         self.link = ""
 
-    @property
-    def scheduler_options(self) -> dict[str, Any]:
+    def serve(self, kind: type[Scheduler], arguments: Mapping[str, Any]) -> Scheduler:
+        """Make the scheduler, and guard its HTTP server before any connection can come."""
         addresses = [(a["address"] or "127.0.0.1", a["port"]) for a in self._addresses]
-        if self._asked is None:
-            addresses = [("127.0.0.1", _free_port())]
-        return {"dashboard": False, "dashboard_address": addresses}
+        with warnings.catch_warnings():
+            if self._asked is None:  # on a shared node, the usual port is often taken
+                warnings.filterwarnings("ignore", "Port .* is already in use")
+            scheduler = kind(**{**arguments, "dashboard": False, "dashboard_address": addresses})
+        self._guard(scheduler)
+        return scheduler
 
-    def guard(self, scheduler: Scheduler) -> None:
-        """Call this before the event loop's next turn, so that no connection comes first."""
+    def _guard(self, scheduler: Scheduler) -> None:
         server: Any = scheduler.http_server
         serve = server.handle_stream
 
@@ -97,14 +101,3 @@ class Dashboard:
             self.link = format_dashboard_link(host, port)
         except KeyError:  # a template for JupyterHub, in a plain shell
             self.link = f"http://{host}:{port}/status"
-
-
-def _free_port() -> int:
-    """On a shared node the usual port is often taken, which is no cause for Dask's warning."""
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", _USUAL_PORT))
-        except OSError:
-            return 0
-    return _USUAL_PORT

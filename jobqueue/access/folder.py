@@ -37,6 +37,9 @@ def create(folder: Path) -> None:
         if folder.parent == home():
             home().mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if folder.stat().st_mode & 0o077:
+            folder.rmdir()
+            raise OSError(0, "its file system would let other users read the credentials")
     except OSError as error:
         raise JobQueueError(
             f"Cannot make the cluster's folder {folder}: {error.strerror}. "
@@ -76,7 +79,7 @@ def retire(folder: Path, *, failed: bool) -> None:
     with suppress(OSError):
         for path in [folder / LAUNCHER, *folder.glob("*.sh")]:
             path.unlink(missing_ok=True)
-        if not any(path.stat().st_size for path in folder.iterdir()):
+        if not any(path.is_dir() or path.stat().st_size for path in folder.iterdir()):
             shutil.rmtree(folder)
         elif not failed:
             (folder / _CLOSED).touch()

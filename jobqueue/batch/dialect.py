@@ -75,6 +75,8 @@ class Dialect(Generic[OptionsT]):
 
     #: Patterns that tell a passing setback from a refusal, in the submit command's output.
     setbacks: ClassVar[dict[Setback, str]] = {}
+    #: Matches what the submit command says on stderr as a matter of course.
+    chatter: ClassVar[str] = ""
     #: Matches a line in which a control command says that a job is already gone.
     already_gone: ClassVar[str] = r"(?i)no such|unknown job|not found|does not exist|invalid job"
     #: Matches a line, of either stream, in which a control command turns a job down. By default

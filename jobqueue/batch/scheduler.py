@@ -111,7 +111,7 @@ class CommandScheduler(BatchSystem):
         submitted = self._dialect.parse_submit(answer.stdout, receipt.count)
         if submitted and len(submitted.ids) == receipt.count and not answer.returncode:
             self._receipts.file(receipt, submitted)
-            warning = answer.stderr.strip()
+            warning = re.sub(self._dialect.chatter, "", answer.stderr).strip()
             if warning and (kind := re.sub(r"\d+", "", warning)) not in self._warnings:
                 self._warnings.add(kind)
                 logger.warning("%s accepted the job, and said: %s", answer.program, warning[-2000:])

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from jobqueue.errors import OptionError
 from jobqueue.options import resources as request
@@ -17,6 +18,8 @@ from jobqueue.options.declare import option
 from jobqueue.options.resources import Disk, GPUs
 from jobqueue.options.values import anything, boolean, duration, text, whole
 from jobqueue.options.walltime import CLOCK_TIME, Walltime, walltime_option
+
+Self = TypeVar("Self", bound="Options")
 
 DEFAULT_POOL = "default"
 MAX_JOBS = 100_000
@@ -269,6 +272,12 @@ class Options:
         if cores <= 4:
             return cores
         return next(n for n in range(math.isqrt(cores - 1) + 1, cores + 1) if cores % n == 0)
+
+    def but(self: Self, **changes: Any) -> Self:
+        """A copy with these values, which are not checked again."""
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
 
     def is_keyword(self, name: str) -> bool:
         return name in self.settings and self.settings[name].origin == "keyword"

@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import time
-from dataclasses import replace
+from contextlib import suppress
 from typing import Any
 
 import cloudpickle
@@ -55,7 +56,7 @@ async def start_elsewhere(blueprint: Blueprint[Any]) -> Record:
 
 def _write_order(blueprint: Blueprint[Any]) -> None:
     options = blueprint.options
-    own = replace(options, detach=False, scheduler_job={}, asynchronous=True, loop=None)
+    own = options.but(detach=False, scheduler_job={}, asynchronous=True, loop=None)
     order = (type(blueprint), own, blueprint.tag, dask.config.config)
     try:
         content = cloudpickle.dumps(order)
@@ -78,7 +79,12 @@ async def _as_process(blueprint: Blueprint[Any]) -> Record:
             env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             start_new_session=True,
         )
-    await starter.communicate()  # ends when the daemon closes its end: it is up, or it is dead
+    try:
+        await starter.communicate()  # until the daemon closes its end: it is up, or it is dead
+    except asyncio.CancelledError:
+        with suppress(OSError):
+            os.killpg(starter.pid, signal.SIGTERM)
+        raise
     if record := record_in(blueprint.folder):
         return record
     tail = indented(Job(0, log_paths=[log]).log(_LOG_LINES))

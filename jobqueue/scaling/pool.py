@@ -83,7 +83,7 @@ class Pool:
         check_size(goal.jobs)
         self.goal, self.requested_at = goal, now
         self.failures = self.setbacks = self.shortfall = 0
-        self.retry_at, self.error = 0.0, None
+        self.retry_at, self.error, self.obstacle = 0.0, None, ""
         self.overruled = self.dormant = False
 
 

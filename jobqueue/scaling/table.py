@@ -91,6 +91,9 @@ class Table:
         del self.by_number[job.number], self.pools[job.pool].jobs[job.number]
         self.core_seconds += self.spent(job)
         if job.id:
+            pool = self.pools[job.pool]
+            if pool.obstacle and not pool.setbacks:  # at a submit limit, this makes room
+                pool.retry_at = min(pool.retry_at, job.ended_at + 2)
             self.by_id.pop(job.id, None)
             self.batch.forget(job.id)
             self.ended[job.id] = job

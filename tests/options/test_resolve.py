@@ -191,6 +191,7 @@ def test_a_log_directory_expands_here(monkeypatch, home):
         ({"cores": 7}, 7, (1,) * 7),
         ({"cores": 10, "processes": 4}, 10, (3, 3, 2, 2)),
         ({"cores": None, "threads": 2, "processes": 4}, 8, (2, 2, 2, 2)),
+        ({"cores": 5, "threads": 2}, 5, (2, 2, 1)),
         ({"cores": 8, "threads": 4}, 8, (4, 4)),
         ({"cores": 8, "processes": 2, "threads": 1}, 8, (1, 1)),
         ({"cores": 8, "processes": 2, "worker_extra_args": "--nthreads 1"}, 8, (1, 1)),
@@ -199,6 +200,7 @@ def test_a_log_directory_expands_here(monkeypatch, home):
 def test_cores_are_shared_among_processes(keywords, cores, threads):
     found = options(**keywords)
     assert (found.cores, found.worker_threads) == (cores, threads)
+    assert found.but(job_name="copy").worker_threads == threads
 
 
 def test_threads_and_processes_as_keywords_outrank_cores_in_yaml():

@@ -68,12 +68,12 @@ def test_scaling_down_does_not_restart_a_shuffle(cluster, how):
     def source(block, block_id=None):
         if block_id == (7, 0):
             finish.wait()
-        time.sleep(0.05)
         return block
 
     ones = dask.array.ones((8, 8), chunks=(1, 8)).map_blocks(
         source, dtype=float, meta=dask.array.ones((0, 0)).compute()
     )
+    dask.config.set({"array.chunk-size": "64B"})  # or the chunks are merged before the shuffle
     total = client.compute(ones.rechunk((8, 1), method="p2p").sum())
     shuffles = cluster.scheduler.plugins["shuffle"].active_shuffles
     until(lambda: shuffles)
