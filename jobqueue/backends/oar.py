@@ -182,10 +182,6 @@ class OARCluster(JobQueueCluster[OAROptions]):
         interpreter = job.shebang.removeprefix("#!").strip()
         return Command([*argv, f"exec {interpreter} {shlex.quote(str(submission.path))}"])
 
-    def _job_id_from_submit_output(self, out: str) -> str | None:
-        submitted = self.parse_submit(out, 1)
-        return submitted.ids[0] if submitted else None
-
     def parse_submit(self, out: str, count: int) -> Submitted | None:
         ids = re.findall(r"\bOAR_JOB_ID=([1-9][0-9]{0,18})\b", out)  # a refusal's id is negative
         return Submitted(ids) if ids else None
