@@ -7,6 +7,7 @@ import logging
 import os
 import pickle
 import signal
+import socket
 import sys
 import time
 from contextlib import suppress
@@ -60,6 +61,8 @@ def main(folder: str, *flags: str) -> None:
     if starter_waits:
         os.set_inheritable(_STARTER_PIPE, False)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    # A folder whose logs are all empty is removed on closing, before an error could be written.
+    print(f"jobqueue: process {os.getpid()} on {socket.gethostname()}", flush=True)
     try:
         asyncio.run(serve(Path(folder), starter_waits))
     except JobQueueError as error:

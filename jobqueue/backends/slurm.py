@@ -216,7 +216,7 @@ class SLURMCluster(JobQueueCluster[SlurmOptions]):
                 yield self._report(row[1], int(row[2] or 0), *fields)
 
     def _report(self, job_id: str, index: int, *fields: str) -> Report:
-        alias, name, reason, wait_status, host, used, left, start, rest = fields
+        alias, name, reason, status, host, used, left, start, rest = fields
         state, number = _STATES.get(name), self.job_number(rest, index)
         reason = "" if reason == "None" else reason
         if state is QUEUED or state is HELD:
@@ -225,16 +225,13 @@ class SLURMCluster(JobQueueCluster[SlurmOptions]):
             )
             state = HELD if stuck or "JobHeld" in reason else state
             return Report(job_id, state, reason, number, stuck, expected_start=_moment(start))
-        code = int(wait_status) if state is ENDED and wait_status.isdecimal() else None
         return Report(
             job_id,
             state,
             f"{name}, {reason}".rstrip(", ") if state is ENDED else reason,
             number,
             ending=_ENDINGS.get(name, Ending.UNKNOWN),
-            exit_code=None
-            if code is None or "Launch" in reason
-            else code >> 8 or (code and 128 + code % 128),
+            exit_code=_exit_code(status) if state is ENDED and "Launch" not in reason else None,
             host=host.replace("n/a", ""),
             elapsed=_seconds(used),
             time_left=_seconds(left),
@@ -267,6 +264,14 @@ def _folded(ids: Sequence[str]) -> Iterator[str]:
             yield job_id
     for array, indices in arrays.items():
         yield f"{array}_[{','.join(index_ranges(indices))}]"
+
+
+def _exit_code(text: str) -> int | None:
+    """Older versions print a raw wait status, and newer ones ``STATUS:SIGNAL``."""
+    if not (found := re.fullmatch(r"([0-9]{1,10})(?::([0-9]{1,3}))?", text)):
+        return None
+    status, signum = (int(found[1]), int(found[2])) if found[2] else divmod(int(found[1]), 256)
+    return status or (signum and 128 + signum % 128)
 
 
 def _seconds(text: str) -> float | None:

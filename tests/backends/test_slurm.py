@@ -59,6 +59,14 @@ def test_a_status_row_gives_state_number_and_deadline():
 
 
 @pytest.mark.parametrize(
+    ("printed", "code"), [("768", 3), ("3:0", 3), ("15", 143), ("0:15", 143), ("0", 0), ("", None)]
+)
+def test_old_and_new_forms_of_an_exit_status(printed, code):
+    [report] = status(slurm(), f"{HEADING}9|9|FAILED|None|{printed}|n2|0:05|0:55|N/A|||\n")
+    assert report.exit_code == code
+
+
+@pytest.mark.parametrize(
     "answer", [Answer("squeue", 0, ""), Answer("squeue", 0, "<html>"), Answer("squeue", 1, HEADING)]
 )
 def test_garbage_is_not_an_empty_queue(answer):
