@@ -136,8 +136,9 @@ class HTCondorCluster(JobQueueCluster[HTCondorOptions]):
             overdue = f"time() - JobCurrentStartDate > {math.ceil(job.walltime.seconds)}"
             yield Assignment("periodic_remove", f"JobStatus == 2 && {overdue}")
         yield Assignment("LogDirectory", literal(self.log_folder(job)))
-        yield Assignment("Output", "$(LogDirectory)/worker-$F(MY.JobId).out")
-        yield Assignment("Error", "$(LogDirectory)/worker-$F(MY.JobId).err")
+        job_id = "$F(MY.JobId)" if job.log_directory else f"$(ClusterId).{syntax.PROC_ID}"
+        yield Assignment("Output", f"$(LogDirectory)/worker-{job_id}.out")
+        yield Assignment("Error", f"$(LogDirectory)/worker-{job_id}.err")
         yield Assignment("Log", job.log_directory and "$(LogDirectory)/worker-$(ClusterId).log")
         yield Assignment("Stream_Output", True)  # or the output of a removed job is lost
         yield Assignment("Stream_Error", True)
@@ -179,6 +180,7 @@ class HTCondorCluster(JobQueueCluster[HTCondorOptions]):
             return (assigned(lines, macro[1]) or macro[0]).strip('"')
 
         patterns = [assigned(lines, key) or "/dev/null" for key in ("Output", "Error")]
+        patterns = [pattern.replace(syntax.PROC_ID, "$(ProcId)") for pattern in patterns]
         for _ in range(5):  # macros may hold macros
             patterns = [re.sub(r"\$F?\(([\w.]+)\)", expand, pattern) for pattern in patterns]
         start = Path(assigned(lines, "initialdir") or "").absolute()

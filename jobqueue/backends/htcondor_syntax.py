@@ -9,8 +9,10 @@ from typing import Any
 from jobqueue.options import values
 from jobqueue.script import Directive
 
-_PROCESS = "$(Process)"
-#: Shell text for a job's index among those of its submission.
+#: A job's index, filled in when it starts. With ``$(ProcId)``, each job needs its own copy of the
+#: line, and a large submission takes half as long again.
+PROC_ID = "$$([ProcId])"
+#: The same, as shell text.
 INDEX = "$JOBQUEUE_INDEX"
 # Each argument is a line. A script that the prologue sources must not see them as its own.
 _RUN_LINES = """eval "set --; $(printf '%b\\n' "$@")\""""
@@ -90,5 +92,5 @@ def shell_arguments(lines: Sequence[str]) -> str:
     """
     script = "\n".join(lines).replace("\\", "\\\\")
     script = re.sub(r"\$(?=\$)|[\x01-\x09\x0b-\x1f]", lambda c: f"\\0{ord(c[0]):03o}", script)
-    start = f"-c {_word(literal(_RUN_LINES))} job {INDEX[1:]}={_PROCESS}"
+    start = f"-c {_word(literal(_RUN_LINES))} job {INDEX[1:]}={PROC_ID}"
     return _in_quotes([start, *map(_word, literal(script).split("\n"))], " \\\n    ")

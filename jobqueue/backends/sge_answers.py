@@ -25,6 +25,8 @@ def listed(entry: Element, first_number: int) -> list[Report]:
     """The jobs in one entry of ``qstat -xml -r``, which may stand for many tasks of an array."""
     job, code = entry.findtext("JB_job_number", ""), entry.findtext("state", "")
     state = next((state for letters, state in _STATES.items() if set(letters) & set(code)), None)
+    if code == "hqw" and entry.findtext("predecessor_jobs"):  # -hold_jid, which ends by itself
+        state = QUEUED
     reason = {QUEUED: f"{code}; 'qstat -j {job}' says why", RUNNING: ""}.get(state or HELD, code)
     report = Report(job, state, reason, first_number, stuck=state is HELD and "E" in code)
     with suppress(ValueError):  # a job that waits has no start time

@@ -134,6 +134,13 @@ class TestSGE(ClusterContract):
         with pytest.raises(JobQueueError, match=r"(?s)Job \d+\.\d .*= 100.*no licence"):
             cluster.wait_for_workers(1, self.patience)
 
+    def test_a_job_that_waits_for_another_is_not_taken_for_held(self, start):
+        (other,) = start(queue="parked.q").start_workers(1)
+        cluster = start(job_extra_directives=[f"-hold_jid {other}"])
+        (job_id,) = cluster.start_workers(1)
+        until(lambda: "hqw" in cluster.jobs[job_id].reason)
+        assert cluster.jobs[job_id].state == "QUEUED"
+
     def test_a_job_that_reaches_a_limit_is_told_apart_by_the_limit(self, start):
         cluster = start(walltime=2, job_script_prologue="sleep 100")
         # The limit holds for each process, and the execution daemon enforces it for their sum.
