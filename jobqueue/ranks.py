@@ -6,6 +6,7 @@ import asyncio
 import ctypes
 import json
 import os
+import stat
 import sys
 import time
 from collections.abc import Awaitable, Callable
@@ -51,13 +52,20 @@ class SchedulerFile:
             with suppress(OSError, ValueError, KeyError):
                 os.scandir(self._path.parent).close()  # or NFS remembers that it was missing
                 content: dict[str, Any] = json.loads(self._path.read_text())
-                if self._run is None or content["jobqueue"]["run"] == self._run:
+                if self._is_trusted() and (
+                    not self._run or content["jobqueue"]["run"] == self._run
+                ):
                     return content
             await asyncio.sleep(0.1)
         raise RunnerError(
             f"No scheduler wrote {self._path} within startup_timeout ({patience:g} s). "
             "If the nodes do not share that folder, set scheduler_file."
         )
+
+    def _is_trusted(self) -> bool:
+        """Whoever wrote the file chooses the scheduler, and so the code that workers run."""
+        is_open = self._path.parent.stat().st_mode & stat.S_IWOTH
+        return not is_open or self._path.stat().st_uid == os.getuid()
 
 
 class RollCall:
@@ -94,6 +102,7 @@ class RollCall:
         with suppress(OSError):
             attend = self._attend_client if await comm.read() == "client" else self._attend_worker
             await asyncio.gather(attend(comm), self._tell(comm))
+        comm.abort()
 
     async def _attend_client(self, comm: Comm) -> None:
         self.client_arrived.set()

@@ -123,10 +123,9 @@ class SLURMRunner(SyncMethodMixin):
 
         run = "-".join(os.environ.get(name, "0") for name in _RUN_VARIABLES)
         default = folder.home() / f"runner-{run}.json" if scheduler else "scheduler-{job_id}.json"
-        name = str(scheduler_file or self.scheduler_options.get("scheduler_file") or default)
-        self.scheduler_file = (
-            Path(name.replace("{job_id}", str(self.job_id))).expanduser().absolute()
-        )
+        path = Path(scheduler_file or self.scheduler_options.get("scheduler_file") or default)
+        name = str(path.expanduser().absolute())
+        self.scheduler_file = Path(name.replace("{job_id}", str(self.job_id)))
         self._file = ranks.SchedulerFile(self.scheduler_file, run if scheduler else None)
         try:
             self._patience = values.duration(startup_timeout)
@@ -188,12 +187,9 @@ class SLURMRunner(SyncMethodMixin):
     async def start_scheduler(self) -> None:
         """Run the scheduler until it closes."""
         await self.before_scheduler_start()
-        dashboard = Dashboard(self.scheduler_options)
         own = {"protocol": self._credentials.protocol, "security": self.security}
-        arguments: dict[str, Any] = {**self.scheduler_options, **dashboard.scheduler_options, **own}
-        arguments.pop("scheduler_file", None)
-        scheduler = self._dask_scheduler = Scheduler(**arguments)
-        dashboard.guard(scheduler)
+        arguments = {**self.scheduler_options, **own, "scheduler_file": None}
+        scheduler = self._dask_scheduler = Dashboard(arguments).serve(Scheduler, arguments)
         async with scheduler:
             await self._write_file(scheduler)
             await self.set_scheduler_address(scheduler)
@@ -202,8 +198,8 @@ class SLURMRunner(SyncMethodMixin):
 
     async def start_worker(self) -> None:
         """Run a worker until it closes."""
-        options = {"name": await self.get_worker_name(), **self.worker_options}
-        options.pop("scheduler_file", None)
+        name = await self.get_worker_name()
+        options = {"name": name, **self.worker_options, "scheduler_file": None}
         address = options.pop("scheduler_ip", None) or await self.get_scheduler_address()
         if not self._published.get("jobqueue") and self._options.security is None:
             self.security = loader.load({"address": address}) or Security()  # not a runner's

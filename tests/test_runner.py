@@ -1,5 +1,6 @@
 """SLURMRunner under a real srun."""
 
+import asyncio
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from distributed import Client
 from support import output, until
 
 from jobqueue import JobQueueError, SLURMRunner
+from jobqueue.ranks import SchedulerFile
 from jobqueue.runner import WorldTooSmallException
 
 PREAMBLE = """
@@ -197,7 +199,9 @@ def test_a_subclass_gets_its_hooks_called_and_its_options_used_under_asyncio(sru
             async def before_worker_start(self): report(before_worker=self.proc_id)
             async def before_client_start(self): report(before_client=self.proc_id)
             async def on_scheduler_start(self, scheduler): report(idle=scheduler.idle_timeout)
-            async def on_worker_start(self, worker): report(worker=type(worker).__name__)
+            async def on_worker_start(self, worker):
+                report(worker=type(worker).__name__)
+                await worker.scheduler.set_metadata(keys=["hooked"], value=True)
 
         async def main():
             async with Runner(
@@ -208,7 +212,8 @@ def test_a_subclass_gets_its_hooks_called_and_its_options_used_under_asyncio(sru
                 worker_class="distributed.Nanny",
                 worker_options={{"nthreads": 3}},
             ) as runner, Client(runner, asynchronous=True) as client:
-                await client.submit(abs, -1)
+                while not await client.get_metadata("hooked", False):
+                    await asyncio.sleep(0.05)
                 [worker] = (await client.scheduler.identity())["workers"].values()
                 report(seen=[worker["name"], worker["nthreads"], runner.scheduler_address[:3]])
 
@@ -257,7 +262,7 @@ def test_a_role_that_cannot_start_ends_the_run(srun, options, cause, monkeypatch
     run = srun(3, f"Client(SLURMRunner({options})).submit(abs, -1).result()")
     assert run.statuses() == (1, [1, 1, 1])
     assert cause in run.log
-    assert "absent0" in run.log
+    assert "'absent0' is not a valid network interface" in run.log
 
 
 def test_the_run_outlives_one_worker_but_not_all(srun, monkeypatch):
@@ -312,6 +317,16 @@ def test_too_few_tasks_are_refused(task, monkeypatch, tasks, client):
 def test_what_cannot_work_is_an_error_and_not_a_wait(task, keywords, message):
     with pytest.raises(JobQueueError, match=message):
         SLURMRunner(**keywords)
+
+
+def test_another_users_file_in_an_open_folder_is_not_followed(open_folder, monkeypatch):
+    path = open_folder / "scheduler.json"
+    path.write_text('{"address": "tcp://127.0.0.1:1"}')
+    file = SchedulerFile(path, run=None)
+    assert asyncio.run(file.read(patience=5)) == {"address": "tcp://127.0.0.1:1"}
+    monkeypatch.setattr(os, "getuid", lambda: path.stat().st_uid + 1)
+    with pytest.raises(JobQueueError, match="No scheduler wrote"):
+        asyncio.run(file.read(patience=0.2))
 
 
 def test_importing_the_runner_leaves_signals_alone():

@@ -4,7 +4,7 @@
 #   nodes.sh COUNT STARTER COMMAND...
 # STARTER is shell text with {} for a node's index, which the command finds in JOBQUEUE_NODE.
 
-PATIENCE=30 # seconds for the other nodes to hand over their data, once one has failed
+PATIENCE=30 # seconds for nodes to hand over their data, after a signal or the failure of another
 
 # The environment goes through a private file, since other users can read a command line.
 write_task() {
@@ -22,8 +22,11 @@ TASK
 
 # Prints the exit status of node $1.
 run_on_node() {
-    trap : TERM USR2
+    local seconds=0
+    trap 'seconds=$PATIENCE' TERM USR2
     eval "${starter//"{}"/$1}" '"$BASH" "$shared/task" "$1"' >&3
+    # On a signal pbsdsh exits at once, while its task is still handing over data.
+    while ((seconds--)) && [[ -d $shared && ! -s $shared/task.$1 ]]; do sleep 1; done
     if [[ ! -d $shared ]]; then
         echo 0 # the cluster has closed, and removed its files
     elif ! cat "$shared/task.$1" 2>/dev/null; then

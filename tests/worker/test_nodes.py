@@ -13,11 +13,13 @@ from support.workers import on_each_worker, slurm_ending, variable
 from jobqueue import JobQueueError, SLURMCluster
 from jobqueue.launch import NodeStarter
 
-# Like pbsdsh -n: a bare environment, another folder, and status 0 whatever becomes of the task.
+# Like pbsdsh -n: a bare environment, another folder, status 0 whatever becomes of the task, and
+# no waiting for it after SIGTERM.
 BARE_STARTER = """#!/bin/bash
-trap : TERM
-node=$1; shift
-cd / && env -i PATH=/bin:/usr/bin PBS_NODENUM="$node" "$@"
+trap 'exit 1' TERM
+node=$1; shift; cd /
+env -i PATH=/bin:/usr/bin PBS_NODENUM="$node" "$@" &
+wait
 exit 0
 """
 
@@ -91,6 +93,7 @@ def test_a_cancel_from_outside_leaves_each_node_time_to_save_its_data(make):
         job, data = scatter_on_both_nodes(cluster, client)
         output("scancel", job.id)
         until(lambda: job.id in cluster.ended_jobs)
+        assert "no exit status" not in job.log()
         assert client.gather(data) == {name: name for name in data}
 
 
