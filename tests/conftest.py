@@ -1,4 +1,5 @@
 import copy
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -9,10 +10,20 @@ import pytest
 from hypothesis import settings
 from support import ON_PRIVATE_HOST, require_scheduler
 
-import jobqueue  # noqa: F401
+from jobqueue.testing import ClusterContract
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """In CI nothing may skip, but for a case of the contract that a back end has no hook for."""
+    report = yield
+    by_contract = isinstance(item.instance, ClusterContract)
+    if report.skipped and os.environ.get("CI") and not by_contract:
+        report.outcome = "failed"
+    return report
 
 
 @pytest.fixture(autouse=True)

@@ -20,6 +20,14 @@ def xml_root(answer: Answer, name: str) -> ElementTree.Element:
         raise JobQueueError(f"{answer.program} gave no list of jobs: {answer.words}") from None
 
 
+def spans_by_array(ids: Iterable[str], separator: str) -> dict[str, list[str]]:
+    """For ids such as ``7.1``, each array's ranges of indices. A plain job has none."""
+    indices: dict[str, list[int]] = {}
+    for array, _, index in (job_id.partition(separator) for job_id in ids):
+        indices.setdefault(array, []).extend([int(index)] if index else [])
+    return {array: list(index_ranges(own)) for array, own in indices.items()}
+
+
 def index_ranges(indices: Iterable[int]) -> Iterator[str]:
     """``1-3`` and ``7``, for 1, 2, 3 and 7."""
     for _, run in groupby(enumerate(sorted(indices)), lambda pair: pair[1] - pair[0]):

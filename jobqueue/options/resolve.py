@@ -200,11 +200,12 @@ def _yaml_layer(
             continue
         if name and (not _blank(value) or declared[name].nullable):
             _add(layer, name, Setting(value, f"{path}.{typed}"), is_old=key not in keys)
-        elif (
-            not name and not _blank(value) and not (path == "jobqueue" and isinstance(value, dict))
-        ):
-            for near in difflib.get_close_matches(key.lower(), keys, n=1, cutoff=0.8):
-                logger.warning(
-                    "%s.%s is not an option and is ignored. Did you mean %s?", path, typed, near
-                )
+        elif not name and not (path == "jobqueue" and isinstance(value, Mapping)):
+            _warn_of_near_miss(f"{path}.{typed}", key, keys)
     return layer
+
+
+def _warn_of_near_miss(origin: str, key: str, keys: Iterable[str]) -> None:
+    alike = [known for known in keys if abs(len(known) - len(key)) <= 2]
+    for near in difflib.get_close_matches(key.lower(), alike, n=1, cutoff=0.8):
+        logger.warning("%s is not an option and is ignored. Did you mean %s?", origin, near)

@@ -30,6 +30,7 @@ async def shut_down(reconciler: Reconciler) -> dict[str, str]:
     words = {}
     with suppress(asyncio.TimeoutError):
         words = await asyncio.wait_for(_end_jobs(reconciler), patience)
+    await asyncio.sleep(0)  # for last words to launchers that belong to no job
     for task in table.tasks:
         task.cancel()
     await asyncio.gather(*table.tasks, return_exceptions=True)

@@ -75,7 +75,7 @@ def test_an_old_keyword_beats_a_new_key():
 
 
 def test_a_near_miss_in_yaml_gets_one_warning_and_other_keys_none(caplog):
-    configure("jobqueue: {slurm: {wall-time: 1h, colour: red}}")
+    configure("jobqueue: {slurm: {wall-time: 1h, colour: red, resource-spec: x}}")
     with caplog.at_level(logging.WARNING):
         assert options().walltime.text == "00:30:00"
     assert ["walltime" in message for message in caplog.messages] == [True]
