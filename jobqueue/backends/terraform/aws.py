@@ -22,6 +22,19 @@ _OWN_INTERFACES = "data.aws_network_interfaces.scheduler.ids"
 class AWS(Cloud):
     user_data_limit = 16 * 1024
 
+    def provider(self, name: str) -> Configuration:
+        settings: Configuration = {"region": self.options.region}
+        if self.shared:  # in another region or account, destroy would find nothing, and succeed
+            settings = {
+                "region": self.shared["region"],
+                "allowed_account_ids": [self.shared["account"]],
+            }
+        required = {"aws": {"source": "hashicorp/aws", "version": "~> 6.0"}}
+        return {
+            "terraform": {"required_providers": required},
+            "provider": {"aws": {**settings, "default_tags": {"tags": self.tags(name)}}},
+        }
+
     def network(self, host: SchedulerHost) -> Configuration:
         # The scheduler is inside the network if EC2 knows its address as an interface's.
         each_own = {"count": f"${{length({_OWN_INTERFACES})}}"}
@@ -31,7 +44,6 @@ class AWS(Cloud):
             "local.private_contact)"
         )
         return {
-            **self._provider(self.tag, region=self.options.region),
             "locals": {"addresses": host.addresses, "private_contact": host.private_contact},
             "data": {
                 "aws_caller_identity": {"current": {}},
@@ -123,20 +135,9 @@ class AWS(Cloud):
             instance["instance_market_options"] = {"market_type": "spot", "spot_options": once}
         else:
             instance["instance_initiated_shutdown_behavior"] = "terminate"
-        # In another region or account, destroy would find nothing, and succeed.
-        place = {"region": self.shared["region"], "allowed_account_ids": [self.shared["account"]]}
         return {
-            **self._provider(name, **place),
             "data": {"aws_ami": {"image": _image(job)}},
             "resource": {"aws_instance": {"machine": instance}},
-        }
-
-    def _provider(self, name: str, **settings: Any) -> Configuration:
-        return {
-            "terraform": {
-                "required_providers": {"aws": {"source": "hashicorp/aws", "version": "~> 6.0"}}
-            },
-            "provider": {"aws": {**settings, "default_tags": {"tags": self.tags(name)}}},
         }
 
 

@@ -33,13 +33,22 @@ class Azure(Cloud):
     #: The provider saves a machine only once it is complete, so an interrupt would lose it.
     patience = 600.0
 
+    def provider(self, name: str) -> Configuration:
+        required = {"azurerm": {"source": "hashicorp/azurerm", "version": "~> 4.0"}}
+        # The group is the cluster's own, so whatever a failed creation left in it goes with it.
+        features = {"resource_group": {"prevent_deletion_if_contains_resources": False}}
+        subscription = str(self.options.subnet).split("/")[2]
+        return {
+            "terraform": {"required_providers": required},
+            "provider": {"azurerm": {"subscription_id": subscription, "features": features}},
+        }
+
     def network(self, host: SchedulerHost) -> Configuration:
         _, _, _, _, group, _, _, _, network, *_ = str(self.options.subnet).split("/")
         place = self._place(self.tag, "${azurerm_resource_group.cluster.location}")
         place["resource_group_name"] = "${azurerm_resource_group.cluster.name}"
         sources = f"concat(local.own, {json.dumps(host.private_contact)})"
         return {
-            **self._provider(),
             "data": {
                 "azurerm_virtual_network": {
                     "joined": {"name": network, "resource_group_name": group}
@@ -108,7 +117,6 @@ class Azure(Cloud):
             "depends_on": [f"{kind}.machine" for kind in memberships],  # never outside the firewall
         }
         return {
-            **self._provider(),
             "resource": {
                 "azurerm_network_interface": {
                     "machine": {**place, "ip_configuration": {"name": "private", **address}}
@@ -116,16 +124,6 @@ class Azure(Cloud):
                 **memberships,
                 "azurerm_linux_virtual_machine": {"machine": machine},
             },
-        }
-
-    def _provider(self) -> Configuration:
-        required = {"azurerm": {"source": "hashicorp/azurerm", "version": "~> 4.0"}}
-        # The group is the cluster's own, so whatever a failed creation left in it goes with it.
-        features = {"resource_group": {"prevent_deletion_if_contains_resources": False}}
-        subscription = str(self.options.subnet).split("/")[2]
-        return {
-            "terraform": {"required_providers": required},
-            "provider": {"azurerm": {"subscription_id": subscription, "features": features}},
         }
 
     def _place(self, name: str, location: str) -> Configuration:

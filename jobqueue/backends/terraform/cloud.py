@@ -8,6 +8,7 @@ import gzip
 import math
 import socket
 from abc import abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
@@ -21,13 +22,14 @@ from jobqueue.access.addresses import candidates
 from jobqueue.backends.terraform.boot import boot_script
 from jobqueue.backends.terraform.options import TerraformOptions
 from jobqueue.backends.terraform.source import Source
-from jobqueue.backends.terraform.stack import PLAN, VARIABLES, Files, Stack
+from jobqueue.backends.terraform.stack import GENERATED, PLAN, VARIABLES, Files, Stack
 from jobqueue.errors import JobQueueError, OptionError
 
 #: The contents of a ``.tf.json`` file.
 Configuration = dict[str, Any]
 
-OUTSIDE = (
+_PROVIDER = "main.tf.json"
+_OUTSIDE = (
     "The Dask scheduler is not inside the machines' network, so they could not reach it. Run it on "
     "a host in that network, or set scheduler_options={'port': PORT, 'contact_address': "
     "'HOST:PORT'} to an address that they can reach."
@@ -53,7 +55,7 @@ class SchedulerHost:
         addresses = own if host == "0.0.0.0" else _ipv4(host)
         if not scheduler.contact_address:
             if all(ip_address(address).is_loopback for address in addresses):
-                raise OptionError(OUTSIDE)
+                raise OptionError(_OUTSIDE)
             return cls(addresses, port)
         contact = map(ip_address, _ipv4(get_address_host_port(candidates(scheduler)[0])[0]))
         private = tuple(f"{ip}/32" for ip in contact if not (ip.is_global or ip.is_loopback))
@@ -71,10 +73,12 @@ class Cloud(Source):
 
     #: The most bytes that a machine can be given to boot with.
     user_data_limit: ClassVar[int]
-    #: An image or a subnet that has since gone must not keep a machine from being destroyed.
-    refresh = False
-    #: The outputs of `network`.
-    shared: dict[str, Any]
+    #: The outputs of `network`, once it exists.
+    shared: Mapping[str, Any] = {}
+
+    @abstractmethod
+    def provider(self, name: str) -> Configuration:
+        """The provider of the stack with this name."""
 
     @abstractmethod
     def network(self, host: SchedulerHost) -> Configuration:
@@ -86,12 +90,14 @@ class Cloud(Source):
 
     async def set_up(self, base: Stack, scheduler: Scheduler) -> None:
         host = await asyncio.to_thread(SchedulerHost.of, scheduler)
-        base.write({"main.tf.json": self.network(host), VARIABLES: {}})
+        base.write(
+            {_PROVIDER: self.provider(self.tag), GENERATED: self.network(host), VARIABLES: {}}
+        )
         await base.terraform.run("init")
         try:
             await base.terraform.run("plan", "-json", f"-out={PLAN}")
         except JobQueueError as error:
-            raise OptionError(OUTSIDE) if OUTSIDE in str(error) else error from None
+            raise OptionError(_OUTSIDE) if _OUTSIDE in str(error) else error from None
         base.record()
         await base.apply(PLAN)
         self.shared = base.terraform.transcript.outputs
@@ -105,7 +111,8 @@ class Cloud(Source):
             )
         variable = {"user_data": {"type": "string", "sensitive": True}}
         return {
-            "main.tf.json": {"variable": variable, **self.machine(job, name)},
+            _PROVIDER: {**self.provider(name), "variable": variable},
+            GENERATED: self.machine(job, name),
             VARIABLES: {"user_data": base64.b64encode(user_data).decode()},
         }
 
@@ -115,7 +122,7 @@ class Cloud(Source):
 
 def inside(host: SchedulerHost, found: str) -> Configuration:
     """Part of a resource: with no contact address, the list ``found`` must not be empty."""
-    check = {"condition": f"${{length({found}) > 0}}", "error_message": OUTSIDE}
+    check = {"condition": f"${{length({found}) > 0}}", "error_message": _OUTSIDE}
     return {} if host.has_contact_address else {"lifecycle": {"precondition": check}}
 
 

@@ -8,9 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-# The cluster's credentials travel as one long word of base64, and a provisioner that fails
-# repeats its command and its output, sensitive or not.
-_SECRET = re.compile(r"[A-Za-z0-9+/=]{200,}")
 _PROGRESS = ("apply_start", "apply_progress", "apply_complete")
 
 
@@ -26,11 +23,10 @@ class Transcript:
 
     def add(self, line: str) -> str:
         """Take in one line, and give it as text for the log."""
-        line = _SECRET.sub("(hidden)", line)
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            return self._add_event(json.loads(line))
+            return _hidden(self._add_event(json.loads(line)))
         self._plain_lines.append(line)
-        return line
+        return _hidden(line)
 
     def _add_event(self, event: dict[str, Any]) -> str:
         text = str(event["@message"])
@@ -50,4 +46,10 @@ class Transcript:
     @property
     def complaint(self) -> str:
         """Why it failed: its diagnostics, or else the last that it printed."""
-        return "\n".join(dict.fromkeys(self._errors) or self._plain_lines[-30:]).strip()
+        return _hidden("\n".join(dict.fromkeys(self._errors) or self._plain_lines[-30:]).strip())
+
+
+def _hidden(text: str) -> str:
+    # The cluster's credentials travel as one long word of base64, and a provisioner that fails
+    # repeats its command and its output, sensitive or not.
+    return re.sub(r"[A-Za-z0-9+/=]{200,}", "(hidden)", text)

@@ -6,7 +6,7 @@ import asyncio
 import logging
 import shutil
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Awaitable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from distributed import Scheduler
@@ -46,7 +46,8 @@ class Fleet(BatchSystem):
         self._cluster = cluster
         self._workspace = cluster.folder / "terraform"
         self._source = _SOURCES[cluster.options.cloud](cluster.options, cluster.tag)
-        self._slots = Slots(*(asyncio.Semaphore(cluster.options.bulk_concurrency) for _ in "cd"))
+        bound = cluster.options.bulk_concurrency
+        self._slots = Slots(asyncio.Semaphore(bound), asyncio.Semaphore(bound))
         self._machines: dict[str, Machine] = {}
 
     async def start(self, scheduler: Scheduler) -> None:
@@ -75,7 +76,6 @@ class Fleet(BatchSystem):
             program=self._program,
             log=str(self.log_paths(job, name, None)[0]),
             number=number,
-            refresh=self._source.refresh,
             patience=self._source.patience,
         )
         return Stack(self._workspace / name, entry)
@@ -115,7 +115,7 @@ class Fleet(BatchSystem):
         if hasattr(self, "_base"):
             return [machine.report() for machine in self._machines.values()]
         return [  # in another process, which has only the folder to go by
-            Report(s.name, RUNNING, "not destroyed", s.entry.number, elapsed=s.age)
+            Report(s.name, RUNNING, "not destroyed", s.entry.number)
             for s in Stack.recorded(self._workspace)
             if s.entry.number is not None
         ]
@@ -123,13 +123,8 @@ class Fleet(BatchSystem):
     async def control(self, verb: Verb, ids: Collection[str]) -> Mapping[str, str]:
         if verb is not Verb.CANCEL:
             raise UnsupportedError(f"Terraform cannot {verb.value} a machine.")
-        tasks = {
-            name: self._machines[name].end(Ending.CANCELLED, "")
-            for name in ids
-            if name in self._machines
-        }
-        refusals = await asyncio.shield(asyncio.gather(*tasks.values()))
-        return {name: words for name, words in zip(tasks, refusals, strict=True) if words}
+        known = self._machines.keys() & ids
+        return await _failures({n: self._machines[n].end(Ending.CANCELLED, "") for n in known})
 
     def log_paths(self, job: Options, job_id: str, alias: str | None) -> Sequence[Path]:
         folder = job.log_directory or self._cluster.folder
@@ -152,24 +147,21 @@ class Fleet(BatchSystem):
 
     async def _destroy_all(self) -> dict[str, str]:
         """Destroy whatever is recorded. The base goes last, since the machines depend on it."""
-        left: dict[str, str] = {}
-
-        async def destroy(stack: Stack) -> None:
-            await asyncio.to_thread(stack.terraform.adopt)
-            await stack.stop()
-            try:
-                async with self._slots.destroying:
-                    await stack.destroy()
-            except JobQueueError as error:
-                left[stack.name] = str(error)
-
         try:
             stacks = list(Stack.recorded(self._workspace))
         except JobQueueError as error:
             return {str(self._workspace): str(error)}
-        await asyncio.gather(*(destroy(s) for s in stacks if s.entry.number is not None))
-        if not left:
-            await asyncio.gather(*(destroy(s) for s in stacks if s.entry.number is None))
-        if not left:
-            await asyncio.to_thread(shutil.rmtree, self._workspace, ignore_errors=True)
-        return left
+        for is_base in (False, True):
+            chosen = {s.name: s for s in stacks if (s.entry.number is None) is is_base}
+            for stack in chosen.values():
+                await asyncio.to_thread(stack.terraform.adopt)
+            destroying = {name: s.destroy(self._slots.destroying) for name, s in chosen.items()}
+            if left := await _failures(destroying):
+                return left
+        await asyncio.to_thread(shutil.rmtree, self._workspace, ignore_errors=True)
+        return {}
+
+
+async def _failures(destructions: Mapping[str, Awaitable[str]]) -> dict[str, str]:
+    said = await asyncio.shield(asyncio.gather(*destructions.values()))
+    return {name: words for name, words in zip(destructions, said, strict=True) if words}

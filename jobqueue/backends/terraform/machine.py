@@ -17,8 +17,7 @@ from jobqueue.backends.terraform.stack import Stack
 from jobqueue.errors import JobQueueError
 from jobqueue.jobs import CANCELLING, ENDED, HELD, QUEUED, RUNNING, Ending, Report
 from jobqueue.options import Options
-
-EPILOGUE_PATIENCE = 60.0
+from jobqueue.scaling.shutdown import EPILOGUE_PATIENCE
 
 
 @dataclass(frozen=True)
@@ -94,15 +93,9 @@ class Machine:
         if self._job.job_script_epilogue:
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._silent.wait(), EPILOGUE_PATIENCE)
-        await self._stack.stop()
-        try:
-            async with self._slots.destroying:
-                await self._stack.destroy()
-        except JobQueueError as error:
-            return str(error)
-        finally:
-            self._life.cancel()
-        return ""
+        refusal = await self._stack.destroy(self._slots.destroying)
+        self._life.cancel()
+        return refusal
 
     @property
     def _refusal(self) -> str:

@@ -38,7 +38,7 @@ class Module(Source):
             await base.terraform.run("init")
         except JobQueueError as error:
             missing = re.findall(r'no\s+variable\s+named\s+"([^"]*)"', str(error))
-            if missing and len(missing) == str(error).count("Error: "):
+            if missing and len(missing) == str(error).count("\n  on "):  # nothing else is wrong
                 raise OptionError(
                     f"The module in {original} must declare the variable {missing[0]!r}."
                 ) from None

@@ -50,7 +50,7 @@ class Terraform:
 
     async def run(self, *words: str) -> None:
         """Raises JobQueueError with its diagnostics. If this is cancelled, the program runs on."""
-        self.transcript = Transcript()
+        self.transcript = transcript = Transcript()
         environment = {k: v for k, v in os.environ.items() if not k.startswith(_UNWANTED_VARIABLES)}
         try:
             with TemporaryFile(dir=self._folder) as output:
@@ -65,14 +65,14 @@ class Terraform:
                     start_new_session=True,
                     umask=0o077,  # the state holds the start-up script
                 )
-                await self._follow(process, output.fileno())
+                await self._follow(process, output.fileno(), transcript)
         except OSError as error:
             raise JobQueueError(f"Could not run {self.command[0]}: {error}") from None
         if process.returncode:
             silence = f"It exited with status {process.returncode}."
-            raise JobQueueError(self.transcript.complaint or silence)
+            raise JobQueueError(transcript.complaint or silence)
 
-    async def _follow(self, process: psutil.Popen, output: int) -> None:
+    async def _follow(self, process: psutil.Popen, output: int, transcript: Transcript) -> None:
         position, running = 0, True
         while running:
             await asyncio.sleep(_PAUSE)
@@ -81,7 +81,7 @@ class Terraform:
             whole_lines = new[: new.rfind(b"\n") + 1] if running else new
             position += len(whole_lines)
             for line in whole_lines.splitlines():
-                append(self._log, self.transcript.add(line.decode(errors="replace")) + "\n")
+                append(self._log, transcript.add(line.decode(errors="replace")) + "\n")
 
     def adopt(self) -> None:
         """Take charge of a run that another process started here, if there is one."""

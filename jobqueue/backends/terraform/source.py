@@ -12,7 +12,6 @@ from jobqueue.backends.terraform.stack import Files, Stack
 
 class Source(ABC):
     #: As in `Entry`.
-    refresh = True
     patience = 0.0
 
     def __init__(self, options: TerraformOptions, tag: str) -> None:

@@ -8,10 +8,9 @@ import logging
 import os
 import shlex
 import shutil
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +24,9 @@ FORMAT_VERSION = 1
 RECORD = "jobqueue.record.json"
 PLAN = "jobqueue.plan"
 VARIABLES = "jobqueue.tfvars.json"
+#: A cloud's resources and look-ups. It is removed before ``destroy``, which needs only the state
+#: and would otherwise fail to look up an image or a subnet that has since gone.
+GENERATED = "jobqueue.generated.tf.json"
 #: Each file's name, with what it holds as JSON.
 Files = Mapping[str, Any]
 
@@ -37,11 +39,8 @@ class Entry:
     log: str
     #: The job's number, or None for what the machines share.
     number: int | None = None
-    #: Whether ``destroy`` first looks at what exists, and so depends on the data sources.
-    refresh: bool = True
     #: Seconds that an ``apply`` gets to finish before it is interrupted.
     patience: float = 0
-    created: float = field(default_factory=time.time)
     version: int = FORMAT_VERSION
 
 
@@ -65,10 +64,6 @@ class Stack:
                 continue
             except (OSError, ValueError, TypeError, KeyError) as error:
                 raise JobQueueError(f"Cannot read {record}: {error}") from None
-
-    @property
-    def age(self) -> float:
-        return time.time() - self.entry.created
 
     def write(self, files: Files) -> None:
         self.path.mkdir(mode=0o700, exist_ok=True)
@@ -96,34 +91,37 @@ class Stack:
             "apply", "-json", "-auto-approve", plan or f"-var-file={VARIABLES}"
         )
 
-    async def stop(self) -> None:
-        await self.terraform.stop(self.entry.patience)
+    async def destroy(self, slots: asyncio.Semaphore) -> str:
+        """Stop any ``apply``, destroy what it made, and only then remove the folder.
 
-    async def destroy(self) -> None:
-        """After `stop`: destroy what was made, and only then remove the folder."""
+        Gives the words of a failure, or none.
+        """
+        await self.terraform.stop(self.entry.patience)
         if (self.path / ".terraform.tfstate.lock.info").exists():
             logger.warning(
                 "Terraform was killed at work on %s, so its state may be incomplete. Look for "
                 "anything of that name that is left.",
                 self.name,
             )
-        flags = [f"-var-file={VARIABLES}", f"-refresh={str(self.entry.refresh).lower()}"]
+        flags = ["-auto-approve", f"-var-file={VARIABLES}"]
+        if (unsaved := self.path / "errored.tfstate").exists():
+            return self._failure(f"Run 'state push' on {unsaved}, and remove that file.", flags)
         try:
-            if (self.path / "errored.tfstate").exists():
-                raise JobQueueError("Its latest state is in errored.tfstate: 'state push' that.")
-            try:
-                await self.terraform.run("destroy", "-json", "-auto-approve", *flags)
-            except JobQueueError:
-                if not self._is_empty():  # what kept apply from starting stops destroy too
-                    raise
-        except JobQueueError as error:
-            command = shlex.join([*self.terraform.command, "destroy", *flags])
-            raise JobQueueError(
-                f"{self.name} could not be destroyed, and may be costing money.\n"
-                f"{str(error)[:2000]}\n"
-                f"To try again, run 'jobqueue clean' once the cluster has closed, or:\n{command}"
-            ) from None
+            (self.path / GENERATED).unlink(missing_ok=True)
+            async with slots:
+                await self.terraform.run("destroy", "-json", *flags)
+        except (JobQueueError, OSError) as error:
+            if not self._is_empty():  # what kept apply from starting stops destroy too
+                return self._failure(str(error), flags)
         await self.discard()
+        return ""
+
+    def _failure(self, words: str, flags: list[str]) -> str:
+        return (
+            f"{self.name} could not be destroyed, and may be costing money.\n{words[:2000]}\n"
+            "To try again, run 'jobqueue clean' once the cluster has closed, or:\n"
+            + shlex.join([*self.terraform.command, "destroy", *flags])
+        )
 
     def _is_empty(self) -> bool:
         state = self.path / "terraform.tfstate"
