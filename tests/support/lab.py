@@ -42,9 +42,6 @@ class Lab:
         }
         (self._folder / "analysis.ipynb").write_text(json.dumps(notebook))
         self.command("docmanager:open", path="analysis.ipynb")
-        self.wait_for_kernel()
-
-    def wait_for_kernel(self):
         self.page.wait_for_function(
             "jupyterapp.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
         )
@@ -59,6 +56,9 @@ class Lab:
         self.command("notebook:run-cell")
         return self.page.locator(".jp-CodeCell .jp-OutputArea").nth(index)
 
+    def restart_kernel(self):
+        self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+
     def save(self):
         """Save the notebook, and give the file's text."""
         self.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
@@ -71,9 +71,8 @@ def jupyterlab(folder, **page_options):
     require(ON_PRIVATE_HOST, "a private host: see ci/with-schedulers")
     needed = shutil.which("chromium") and find_spec("playwright") and find_spec("jupyterlab")
     require(needed, "Chromium, Playwright and JupyterLab: see ci/tools/browser")
-    from playwright.sync_api import expect, sync_playwright
+    from playwright.sync_api import sync_playwright
 
-    expect.set_options(timeout=90_000)
     with _server(folder) as address, sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=_NO_BACKGROUND_REQUESTS

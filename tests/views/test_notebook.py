@@ -99,8 +99,10 @@ def test_an_interrupt_cancels_nothing_and_a_restart_leaves_no_job_but_a_still_vi
     assert "jobs running" not in waiting.inner_text()
 
     lab.save()
-    lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    lab.restart_kernel()
     until(lambda: not queue(job_name))
+    see(view, "As of")
+    view.get_by_role("button", name="Scale").wait_for(state="hidden")
 
     lab.page.reload()
     view.get_by_text("Error displaying widget").wait_for(state="attached")

@@ -46,7 +46,8 @@ def test_the_line_says_why_nothing_is_being_submitted():
 
 # With one slot, the second job never starts.
 BLOCKING = """
-import contextlib, distributed, jobqueue
+import contextlib, signal, distributed, jobqueue
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
 with jobqueue.LocalQueueCluster(2, slots=1) as cluster, distributed.Client(cluster) as client:
     with contextlib.suppress(KeyboardInterrupt, TimeoutError):
         client.wait_for_workers(2, {timeout})
