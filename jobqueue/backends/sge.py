@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import getpass
 import math
 import os
 import re
 import shlex
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from getpass import getuser
 from pathlib import Path
+from string import Template
 from typing import ClassVar
 
 from jobqueue.backends import sge_answers
-from jobqueue.batch.answers import index_ranges, xml_root
+from jobqueue.batch.answers import spans_by_array, xml_root
 from jobqueue.batch.command import Answer, Command
 from jobqueue.batch.dialect import Selection, Submission, Submitted
 from jobqueue.batch.system import Setback, Verb
@@ -34,10 +34,10 @@ from jobqueue.script import Directive, ceil_units, directive_value, quote_value
 
 TIME = TimeForm({1: (SECOND,), 3: (HOUR, MINUTE, SECOND)}, unlimited=("INFINITY",))
 _CONTROLS = {
-    Verb.HOLD: ["qhold"],
-    Verb.RELEASE: ["qrls"],
-    Verb.SUSPEND: ["qmod", "-sj"],
-    Verb.RESUME: ["qmod", "-usj"],
+    Verb.HOLD: "qhold",
+    Verb.RELEASE: "qrls",
+    Verb.SUSPEND: "qmod -sj",
+    Verb.RESUME: "qmod -usj",
 }
 _MEMORY_RESOURCES = ("mem_free", "m_mem_free", "virtual_free", "h_vmem", "h_data", "h_rss", "mem")
 _OWN_TERMS = "Ask for it with resource_spec or job_extra_directives, in your site's own terms."
@@ -169,25 +169,16 @@ class SGECluster(JobQueueCluster[SGEOptions]):
         return patterns
 
     def allows_arrays(self, job: SGEOptions) -> bool:
-        return all(
-            "$TASK_ID" in p or p == "/dev/null" for p in self._log_patterns(job, True).values()
-        )
+        patterns = self._log_patterns(job, array=True).values()
+        return all("$TASK_ID" in pattern or pattern == "/dev/null" for pattern in patterns)
 
     def log_paths(self, job: SGEOptions, job_id: str, alias: str | None) -> Sequence[Path]:
         lines, (number, _, task) = self.header_lines(job), job_id.partition(".")
         start = Path.cwd() if directive_value(lines, "-cwd") is not None else Path.home()
         start /= directive_value(lines, "-wd") or ""
-        known = {"JOB_ID": number, "TASK_ID": task or "0", "JOB_NAME": "*", "HOSTNAME": "*"}
-        known |= {"HOME": str(Path.home()), "USER": getpass.getuser()}
-        paths = [
-            start / re.sub(rf"\$({'|'.join(known)})", lambda v: known[v[1]], p.removeprefix(":"))
-            for p in self._log_patterns(job, bool(task)).values()
-        ]
-        return [
-            p
-            for path in paths
-            for p in (path.parent.glob(path.name) if "*" in path.name else [path])
-        ]
+        known = {"JOB_ID": number, "TASK_ID": task or "0", "HOME": Path.home(), "USER": getuser()}
+        patterns = self._log_patterns(job, bool(task)).values()
+        return [start / Template(p.removeprefix(":")).safe_substitute(known) for p in patterns]
 
     def submit_call(self, job: SGEOptions, submission: Submission) -> Command:
         # The name is all that qstat lists and a user can set, so it carries the label.
@@ -232,8 +223,11 @@ class SGECluster(JobQueueCluster[SGEOptions]):
                 yield ended
 
     def control_call(self, verb: Verb, jobs: Selection) -> Command:
-        command = _CONTROLS.get(verb) or shlex.split(self.cancel_command)
-        return Command([*command, *_folded(jobs.ids)])
+        command = shlex.split(_CONTROLS.get(verb, self.cancel_command))
+        # Each range names its job, since "7.1,3" would mean task 7.1 and job 3.
+        for job, spans in spans_by_array(jobs.ids, ".").items():
+            command += [f"{job}.{span}" for span in spans] or [job]
+        return Command(command)
 
     def parse_control(self, answer: Answer, jobs: Selection) -> dict[str, str]:
         return sge_answers.refusals(answer, jobs.ids)
@@ -259,15 +253,3 @@ def _shell(shebang: str) -> str:
 
 def _name(header: Sequence[str], job: SGEOptions) -> str:
     return directive_value(header, "-N") or job.job_name
-
-
-def _folded(ids: Sequence[str]) -> Iterator[str]:
-    arrays = defaultdict(list)
-    for job_id in ids:
-        number, _, task = job_id.partition(".")
-        if task:
-            arrays[number].append(int(task))
-        else:
-            yield job_id
-    for number, tasks in arrays.items():  # "7.1,3" would mean task 7.1 and job 3
-        yield from (f"{number}.{span}" for span in index_ranges(tasks))

@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 from distributed import Client
 from support import output, require_scheduler, until
+from support.containers import build_image
+from support.contract import FullContract
 from support.other_user import rerun_as
 from support.wrappers import Wrappers
 
 from jobqueue import Ending, HTCondorCluster, JobQueueError
 from jobqueue.backends.htcondor_syntax import shell_arguments
-from jobqueue.testing import ClusterContract
 
 QUEUED = {"requirements": False}
 
@@ -38,7 +39,7 @@ def tagged(cluster):
     return {f"{ad['ClusterId']}.{ad['ProcId']}" for ad in ads}
 
 
-class TestHTCondor(ClusterContract):
+class TestHTCondor(FullContract):
     cluster_class = HTCondorCluster
     refused_options = {"job_extra_directives": {"requirements": "(("}}
     refusal = "Parse error"
@@ -120,21 +121,25 @@ class TestHTCondor(ClusterContract):
         cluster.close()
         assert os.listdir() == ["helper.py"]
 
+    def test_a_container_runs_from_transferred_files(self, start, tmp_path):
+        _, flags = build_image(tmp_path)
+        cluster = start(
+            container=tmp_path / "box",  # unpacked, since this user may have no FUSE
+            container_args=flags,
+            disk="/mnt/data 10 MiB",
+            job_extra_directives={"should_transfer_files": "YES", "getenv": "PATH"},
+        )
+        cluster.scale(jobs=1)
+        cluster.wait_for_workers(1, self.patience)
+        with Client(cluster) as client:
+            assert client.submit(os.listdir, "/mnt/data").result() == []
+
     def test_a_spooled_job_runs_and_leaves_the_queue(self, start):
         cluster = start(submit_command_extra=["-spool", "-name", "test@localhost"])
         cluster.scale(jobs=1)
         cluster.wait_for_workers(1, self.patience)
         cluster.close()
         until(lambda: not tagged(cluster))
-
-    def test_a_submission_whose_answer_was_lost_is_found(self, start, tmp_path, monkeypatch):
-        wrappers = Wrappers(tmp_path / "bin", monkeypatch, "condor_submit")
-        wrappers.replace("condor_submit", 'real "$@" >/dev/null')
-        cluster = start(job_extra_directives=QUEUED)
-        cluster.scale(jobs=3)
-        until(lambda: len(cluster.jobs) == 3)
-        assert set(cluster.jobs) == tagged(cluster)
-        assert len(wrappers.calls("condor_submit")) == 1
 
     def test_a_job_that_no_machine_matches_says_so(self, start):
         cluster = start(memory="1PB")
@@ -149,17 +154,6 @@ class TestHTCondor(ClusterContract):
         (job_id,), (slow,) = cluster.start_workers(1), cluster.start_workers(1, pool="slow")
         assert 3400 < until(lambda: cluster.jobs[job_id].deadline) - time.time() <= 3602
         assert until(lambda: cluster.ended_jobs.get(slow)).ending is Ending.TIMEOUT
-
-    def test_data_moves_when_a_job_is_removed(self, start):
-        cluster = start()
-        cluster.scale(jobs=2)
-        cluster.wait_for_workers(2, self.patience)
-        job = next(iter(cluster.jobs.values()))
-        with Client(cluster) as client:
-            data = client.scatter(42, workers=job.workers)
-            output("condor_rm", job.id)
-            until(lambda: job.ending)
-            assert (job.ending, data.result(30)) == (Ending.CANCELLED, 42)
 
     def test_the_script_can_be_submitted_by_hand(self, start):
         cluster = start()

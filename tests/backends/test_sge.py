@@ -266,7 +266,7 @@ def test_accounting_says_how_a_job_ended(record, ending, code):
 
 def test_ids_are_folded_into_ranges_that_each_name_their_job():
     command = sge().control_call(Verb.SUSPEND, Selection(["7.3", "7.1", "8", "7.2", "7.5"]))
-    assert command.argv == ["qmod", "-sj", "8", "7.1-3", "7.5"]
+    assert command.argv == ["qmod", "-sj", "7.1-3", "7.5", "8"]
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ import psutil
 import pytest
 from distributed import Client
 from support import output, require_scheduler, until
+from support.contract import FullContract
 from support.wrappers import Wrappers
 
 from jobqueue import Ending, JobQueueError, SGECluster
-from jobqueue.testing import ClusterContract
 
 
 def listed(pattern=""):
@@ -30,7 +30,7 @@ def described(job_id):
     return dict(re.findall(r"(?m)^([\w -]+): +(.*\S)", text))
 
 
-class TestSGE(ClusterContract):
+class TestSGE(FullContract):
     cluster_class = SGECluster
     refused_options = {"queue": "nowhere"}
     refusal = 'unknown queue "nowhere"'
@@ -109,15 +109,6 @@ class TestSGE(ClusterContract):
         assert set(ids) <= set(Path("all.log").read_text().split())
         assert cluster.jobs[ids[0]].log_paths == [Path("all.log").absolute()]
 
-    def test_a_submission_whose_answer_was_lost_is_found(self, start, tmp_path, monkeypatch):
-        wrappers = Wrappers(tmp_path / "bin", monkeypatch, "qsub")
-        wrappers.replace("qsub", 'real "$@" >/dev/null')
-        cluster = start(queue="parked.q")
-        cluster.scale(jobs=3)
-        until(lambda: len(cluster.jobs) == 3)
-        assert set(cluster.jobs) == listed(cluster.tag)
-        assert len(wrappers.calls("qsub")) == 1
-
     def test_commands_survive_the_remote_shell_of_ssh(self, start, tmp_path):
         ssh = tmp_path / "ssh"  # as the real one, it joins its arguments for a shell
         ssh.write_text('#!/bin/sh\nshift\nTZ=XXX-9 exec sh -c "$*"')
@@ -149,17 +140,6 @@ class TestSGE(ClusterContract):
         (slow,), (large,) = cluster.start_workers(1), cluster.start_workers(1, pool="hog")
         assert until(lambda: cluster.ended_jobs.get(slow)).ending is Ending.TIMEOUT
         assert until(lambda: cluster.ended_jobs.get(large)).ending is Ending.OUT_OF_MEMORY
-
-    def test_data_moves_when_a_job_is_deleted(self, start):
-        cluster = start()
-        cluster.scale(jobs=2)
-        cluster.wait_for_workers(2, self.patience)
-        job = next(iter(cluster.jobs.values()))
-        with Client(cluster) as client:
-            data = client.scatter(42, workers=job.workers)
-            output("qdel", job.id)
-            until(lambda: job.ending)
-            assert (job.ending, data.result(30)) == (Ending.CANCELLED, 42)
 
     def test_a_worker_outlives_the_notice_of_its_suspension(self, start):
         cluster = start()
