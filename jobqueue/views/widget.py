@@ -32,7 +32,7 @@ class LiveView:
         self, snapshot: Callable[[], Snapshot], scale: Callable[..., Any], adapt: Callable[..., Any]
     ) -> None:
         self._snapshot, self._seen = snapshot, snapshot()
-        self._displayed = False
+        self._displayed, self._news = False, _news(self._seen)
         self._sections = [HTML(section) for section in page.sections(self._seen)]
         self._controls = Controls(scale, adapt)
         self._controls.follow(self._seen.pools)
@@ -73,9 +73,9 @@ class LiveView:
         self._trouble.value = ""
         self._controls.follow(seen.pools)
         # A new still copy leaves the notebook unsaved, which the clock alone should not do.
-        if _news(seen) != _news(self._seen):
+        if (news := _news(seen)) != self._news:
             self._redisplay(self._still(seen), self._still_id)
-        self._seen = seen
+        self._seen, self._news = seen, news
 
     def _redisplay(self, bundle: dict[str, str], display_id: str) -> None:
         if self._displayed:
@@ -83,4 +83,5 @@ class LiveView:
 
 
 def _news(seen: Snapshot) -> object:
-    return seen.status, seen.workers, seen.pools, seen.failures, seen.timeline[-1:]
+    jobs = [(job.state, job.reason) for job in seen.jobs]
+    return seen.status, seen.workers, seen.pools, seen.failures, jobs

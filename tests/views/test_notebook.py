@@ -89,6 +89,7 @@ def test_an_interrupt_cancels_nothing_and_a_restart_leaves_no_job_but_a_still_vi
     view, waiting = lab.run(0), lab.run(1)
     see(waiting, "1 of 3 jobs running, 2 queued: PartitionDown")
     see(view, "PartitionDown")  # the view is live while a cell runs
+    see(view, "1 running")
     before = queue(job_name)
     assert len(before) == 3
 

@@ -137,7 +137,7 @@ def test_each_display_keeps_a_still_copy_up_to_date_and_only_that_outlasts_the_c
     assert len(following()) == 1
     assert ["text/html" in bundle for bundle, _ in displayed] == [True, False, True, False]
     cluster.scale(2)
-    until(lambda: all("scaled to 2 jobs" in bundle["text/html"] for bundle, _ in displayed[::2]))
+    until(lambda: all("slots are busy" in bundle["text/html"] for bundle, _ in displayed[::2]))
 
     cluster.close()
     until(lambda: not following())
