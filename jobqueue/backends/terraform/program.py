@@ -13,13 +13,14 @@ import signal
 import subprocess
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import NamedTemporaryFile
 
 import psutil
 
 from jobqueue.backends.terraform.events import Transcript
 from jobqueue.errors import JobQueueError
 
+OUTPUT = "jobqueue.output"
 _PAUSE = 0.05
 # These would share one state between machines, change the command, or log its secrets.
 _UNWANTED_VARIABLES = ("TF_WORKSPACE", "TF_DATA_DIR", "TF_CLI_ARGS", "TF_LOG")
@@ -42,20 +43,21 @@ class Terraform:
     def __init__(self, program: str, folder: Path, log: Path) -> None:
         self.command = [program, f"-chdir={folder}"]
         self.transcript = Transcript()
-        self._folder = folder
         self._log = log
         self._process: psutil.Process | None = None
-        # A second interrupt kills it, so only the process that removes this file may send one.
-        self._interrupt_permit = folder / "jobqueue.interruptible"
+        # A second interrupt kills it, so only the process that unlinks its output may send one.
+        self._output = folder / OUTPUT
 
     async def run(self, *words: str) -> None:
         """Raises JobQueueError with its diagnostics. If this is cancelled, the program runs on."""
         self.transcript = transcript = Transcript()
         environment = {k: v for k, v in os.environ.items() if not k.startswith(_UNWANTED_VARIABLES)}
         try:
-            with TemporaryFile(dir=self._folder) as output:
-                if words[0] != "destroy":
-                    self._interrupt_permit.touch(0o600)
+            with NamedTemporaryFile(dir=self._output.parent, delete=False) as output:
+                if words[0] == "destroy":
+                    os.unlink(output.name)
+                else:
+                    os.replace(output.name, self._output)
                 self._process = process = psutil.Popen(
                     [*self.command, words[0], "-input=false", "-no-color", *words[1:]],
                     stdin=subprocess.DEVNULL,
@@ -94,14 +96,15 @@ class Terraform:
     async def stop(self, patience: float) -> None:
         """Wait for the present run, and interrupt it after ``patience`` unless it is destroying."""
         while self._process and _is_alive(self._process):
-            if patience <= 0:
-                with suppress(OSError):
-                    self._interrupt_permit.unlink()
+            with suppress(OSError):
+                # Until it has printed something it has no handler, and may ignore the signal.
+                if patience <= 0 and self._output.stat().st_size:
+                    self._output.unlink()
                     os.killpg(self._process.pid, signal.SIGINT)
             patience -= _PAUSE
             await asyncio.sleep(_PAUSE)
         with suppress(OSError):
-            self._interrupt_permit.unlink()
+            self._output.unlink()
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from jobqueue.access.folder import write_private
-from jobqueue.backends.terraform.program import Terraform
+from jobqueue.backends.terraform.program import OUTPUT, Terraform
 from jobqueue.errors import JobQueueError
 
 logger = logging.getLogger("jobqueue")
@@ -72,7 +72,7 @@ class Stack:
 
     def copy_from(self, base: Stack) -> None:
         """Start from the configuration of ``base``, and use the providers that it has set up."""
-        its_own = shutil.ignore_patterns(".terraform", "*.tfstate*", RECORD, PLAN)
+        its_own = shutil.ignore_patterns(".terraform", "*.tfstate*", RECORD, PLAN, OUTPUT)
         shutil.copytree(base.path, self.path, ignore=its_own)
         (self.path / ".terraform").symlink_to(f"../{base.name}/.terraform")
 

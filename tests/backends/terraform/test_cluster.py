@@ -150,6 +150,17 @@ def test_machines_are_made_side_by_side_up_to_the_bound_and_show_their_progress(
     assert re.search(r"(?s)Interrupt received.*Destroy complete", log)
 
 
+def test_an_apply_that_has_only_just_begun_is_interrupted_even_in_a_background_job():
+    usual = signal.signal(signal.SIGINT, signal.SIG_IGN)  # as a shell leaves it for "command &"
+    try:
+        with TerraformCluster(**SMALL, **SLOW) as cluster:
+            cluster.stop_workers(cluster.start_workers(1))
+            until(lambda: cluster.ended_jobs)
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert not folders(cluster.folder)
+
+
 def test_a_failed_apply_is_explained_and_followed_by_destroy(tmp_path):
     failing = """
     resource "terraform_data" "quota" {
