@@ -21,8 +21,8 @@ _RAW_COMMANDS = {
     "slurm": ("exec sbatch --parsable -p parked --array=0-{last} --wrap=true", "exec scancel {id}"),
     "sge": ("exec qsub -terse -q parked.q -t 1-{count} -b y true", "exec qdel {id}"),
     "htcondor": (
-        "exec condor_submit -terse executable=/bin/true requirements=false "
-        "-queue {count} /dev/null",
+        "exec condor_submit -terse <<END\nexecutable=/bin/true\nrequirements=false\n"
+        "queue {count}\nEND",
         "exec condor_rm {id}",
     ),
     "oar": ("exec oarsub -q parked -l /core=1 --array {count} true", "exec oardel --array {id}"),

@@ -7,7 +7,6 @@ import math
 import os
 import re
 import shlex
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import ClassVar
 
-from jobqueue.batch.answers import index_ranges
+from jobqueue.batch.answers import spans_by_array
 from jobqueue.batch.command import Answer, Command
 from jobqueue.batch.dialect import Selection, Submission, Submitted
 from jobqueue.batch.system import Setback, Verb
@@ -253,17 +252,10 @@ class SLURMCluster(JobQueueCluster[SlurmOptions]):
         return refused
 
 
-def _folded(ids: Sequence[str]) -> Iterator[str]:
+def _folded(ids: Sequence[str]) -> list[str]:
     """Elements as ranges, ``7_[0-99,104]``, each of which takes the controller one request."""
-    arrays = defaultdict(list)
-    for job_id in ids:
-        array, _, index = job_id.partition("_")
-        if index:
-            arrays[array].append(int(index))
-        else:
-            yield job_id
-    for array, indices in arrays.items():
-        yield f"{array}_[{','.join(index_ranges(indices))}]"
+    arrays = spans_by_array(ids, "_").items()
+    return [f"{array}_[{','.join(spans)}]" if spans else array for array, spans in arrays]
 
 
 def _exit_code(text: str) -> int | None:

@@ -87,11 +87,12 @@ def _share_tls_contexts() -> None:
 
 
 def run(params: dict[str, Any], address: str, spare_threads: int, gpus: int) -> None:
-    ranks = itertools.count()
+    ranks, typed = itertools.count(), params["n_workers"] or "1"
+    workers = int(typed) if typed.isdecimal() else gpus  # with "auto", one device each
 
     def make_nanny(scheduler: str, nthreads: int, **kwargs: Any) -> Nanny:
         rank = next(ranks)
-        env = _gpu_share(rank, int(params["n_workers"] or 1), gpus) if gpus else None
+        env = _gpu_share(rank, workers, gpus) if gpus else None
         return _Nanny(scheduler, nthreads=nthreads + (rank < spare_threads), env=env, **kwargs)
 
     WorkerProcess._init_msg_interval = 0.01

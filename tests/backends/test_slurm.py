@@ -97,8 +97,8 @@ def test_cancel_folds_elements_into_ranges_and_names_the_cluster():
         "scancel",
         "-M",
         "east",
-        "9",
         "7_[0-2,5]",
+        "9",
     ]
 
 

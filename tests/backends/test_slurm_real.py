@@ -27,9 +27,10 @@ def own_slurm(open_folder, monkeypatch, worker_id):
     """Start a second Slurm, which a test may configure and restart."""
     port = 17000 + 10 * int(worker_id.strip("gwmaster") or 0)
 
-    def start(extra=""):
+    def start(extra="", within=()):
         env = {**os.environ, "SLURM_BASE_PORT": str(port), "SLURM_EXTRA_CONF": extra}
-        subprocess.run([CI / "schedulers/slurm", "start", open_folder], env=env, check=True)
+        command = [*within, CI / "schedulers/slurm", "start", open_folder]
+        subprocess.run(command, env=env, check=True)
         monkeypatch.setenv("SLURM_CONF", str(open_folder / "slurm.conf"))
 
     yield start
@@ -147,13 +148,14 @@ def test_a_timeout_gives_slurms_reason():
             cluster.wait_for_workers(1, timeout=0.1)
 
 
-def test_a_job_that_cannot_see_the_home_folder_names_it_and_the_option(home, commands):
-    # In this mount namespace slurmd sees the folder, so the job is given a path that it lacks.
-    commands.replace("sbatch", f'sed "s|{home}|/hidden{home}|g" | real "$@"')
+def test_a_job_that_cannot_see_the_home_folder_names_it_and_the_option(home, own_slurm):
+    own_slurm(within=["unshare", "-m", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', home])
     with small_cluster(n_workers=1) as cluster, pytest.raises(JobQueueError) as caught:
         cluster.wait_for_workers(1)
     assert "left no log" in str(caught.value)
     assert f"{cluster.folder}, set shared_temp_directory" in str(caught.value)
+    with small_cluster(n_workers=1, shared_temp_directory=Path.cwd()) as cluster:
+        cluster.wait_for_workers(1)
 
 
 def test_a_missing_program_is_named(monkeypatch):
