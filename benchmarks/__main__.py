@@ -11,6 +11,7 @@ GROUPS = [
     "walltime",
     "adaptive",
     "simulated",
+    "large_inputs",
     "terraform",
 ]
 

@@ -3,30 +3,22 @@
 from __future__ import annotations
 
 import asyncio
-import atexit
-import os
-from collections.abc import Callable, Generator, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
-from inspect import isawaitable
 from pathlib import Path
 from typing import Any, cast
 
 import distributed
 import docrep
-from distributed import Adaptive, Client, Scheduler, Security
-from distributed.core import Status, rpc
+from distributed import Adaptive, Scheduler, Security
 from distributed.deploy import Cluster
 from distributed.objects import SchedulerInfo
-from distributed.utils import Log, NoOpAwaitable
+from distributed.utils import Log
 
-from jobqueue.access import loader
 from jobqueue.backends.loader import cluster_class
 from jobqueue.batch.dialect import OptionsT
-from jobqueue.blueprint import Blueprint
-from jobqueue.errors import JobQueueError
 from jobqueue.jobs import Job
-from jobqueue.link import Link
+from jobqueue.lifecycle import Lifecycle
 from jobqueue.options import DEFAULT_POOL, Options, declare, values
 from jobqueue.options.resolve import parsed
 from jobqueue.remote import registry
@@ -39,10 +31,9 @@ from jobqueue.views.notebook import NotebookView
 Jobs = Job | str | int | Iterable[Job | str | int]
 
 _docstrings = docrep.DocstringProcessor()
-_open_clusters: dict[JobQueueCluster[Any], int] = {}  # each with the process that made it
 
 
-class JobQueueCluster(Blueprint[OptionsT], Cluster):
+class JobQueueCluster(Lifecycle[OptionsT]):
     """A Dask cluster whose workers run in batch jobs.
 
     This class is abstract. A subclass gives at least ``submit_command``, ``cancel_command``,
@@ -52,9 +43,6 @@ class JobQueueCluster(Blueprint[OptionsT], Cluster):
     ----------
     %(options)s
     """
-
-    _link: Link
-    _dashboard_link = ""
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -84,121 +72,6 @@ class JobQueueCluster(Blueprint[OptionsT], Cluster):
         handle = cluster_class(record.type).restored(record, asynchronous=asynchronous, loop=loop)
         handle.run_with(Attachment(handle, record))
         return handle
-
-    # Life cycle
-
-    def run_with(self, link: Link) -> None:
-        """Turn an unstarted cluster into one that ``link`` runs."""
-        options, self._link = self.options, link
-        loader.install()
-        if options.n_workers and isinstance(link, Runtime):
-            link.call("scale", DEFAULT_POOL, {"n_workers": options.n_workers})
-        self._starting: asyncio.Task[None] | None = None
-        Cluster.__init__(self, options.asynchronous, options.loop, True, self.contact.name)
-        if not self.called_from_running_loop:
-            self._loop_runner.start()
-            try:
-                self.sync(self._start)
-            except BaseException:
-                self.close()
-                raise
-
-    async def _start(self) -> None:
-        self._starting = self._starting or asyncio.create_task(self._start_once())
-        await asyncio.shield(self._starting)
-
-    async def _start_once(self) -> None:
-        self.status = Status.starting
-        _open_clusters[self] = os.getpid()
-        self._watcher = asyncio.create_task(self._tidy_when_closed())
-        try:
-            await self._link.start()
-        except BaseException:
-            await self._link.close()
-            raise
-        snapshot = self.snapshot()
-        self.name, self._dashboard_link = snapshot.name, snapshot.dashboard_link
-        arguments = self.security.get_connection_args("client")
-        self.scheduler_comm = rpc(snapshot.address, connection_args=arguments)
-        if isinstance(self._link, Runtime):
-            self.scheduler.set_metadata(keys=["cluster-manager-info"], value=self._cluster_info)
-        self.status = Status.running
-
-    async def _tidy_when_closed(self) -> None:
-        await self._link.closed.wait()
-        _open_clusters.pop(self, None)
-        await Cluster._close(self)
-
-    def __await__(self) -> Generator[Any, None, JobQueueCluster[OptionsT]]:
-        """Start, and wait until the jobs that are wanted have been submitted."""
-
-        async def started() -> JobQueueCluster[OptionsT]:
-            await self._start()
-            if self.options.asynchronous and self.status is Status.running:
-                await self._link.call("submitted")
-            return self
-
-        return started().__await__()
-
-    async def _close(self, *, everywhere: bool = False) -> None:
-        if self._starting is None:
-            self.status = Status.closed
-            return
-        if not isinstance(self._link, Runtime):  # it may be waiting in a queue
-            self._starting.cancel()
-        await asyncio.wait([self._starting])
-        was_running = self.status is Status.running
-        self.status = Status.closing if was_running else self.status
-        # A client would otherwise spend half a minute trying to reconnect.
-        clients = [c for c in list(Client._instances) if c.cluster is self]
-        closings = (client._close() for client in clients if client.status == "running")
-        await asyncio.gather(*closings, return_exceptions=True)
-        try:
-            if everywhere and was_running:
-                await self._link.call("shutdown")
-        finally:
-            await self._link.close()
-            await self._watcher
-
-    def close(self, timeout: float | None = None) -> Any:
-        """End every job without draining it, and stop the scheduler.
-
-        A detached or attached cluster goes on running: see `shutdown`.
-        """
-        closing = Cluster.close(self, timeout)
-        if not self.asynchronous:
-            self._loop_runner.stop()
-        return closing
-
-    def shutdown(self) -> Any:
-        """As `close`, but stop the cluster even if it runs in another process."""
-        if self.asynchronous:
-            return self._close(everywhere=True)
-        if self.status is not Status.closed:
-            self.sync(self._close, everywhere=True)
-        return self.close()
-
-    def _on_loop(self, action: Callable[[], Any]) -> Any:
-        """Act at once. Asynchronous code may await the result, and need not."""
-
-        async def act() -> Any:
-            return await result if isawaitable(result := action()) else result
-
-        if self.status is Status.closed:
-            raise JobQueueError("The cluster is closed.")
-        if not self.asynchronous:
-            return self.sync(act)
-        return result if isawaitable(result := action()) else NoOpAwaitable()
-
-    def _request(self, method: str, *arguments: Any) -> Any:
-        return self._on_loop(partial(self._link.call, method, *arguments))
-
-    def _when_started(self, method: str, *arguments: Any) -> Any:
-        async def call() -> Any:
-            await self._start()
-            return await self._link.call(method, *arguments)
-
-        return self._on_loop(lambda: asyncio.create_task(call()))
 
     # Scaling
 
@@ -390,9 +263,6 @@ class JobQueueCluster(Blueprint[OptionsT], Cluster):
         started = hasattr(self, "status")
         return Cluster.__repr__(self) if started else f"<{type(self).__name__}, not started>"
 
-    __eq__ = object.__eq__  # Dask compares clusters by name, which two of ours may share
-    __hash__ = object.__hash__
-
 
 def _document(cls: type[JobQueueCluster[Any]]) -> None:
     if cls.__doc__ and "%(options)s" in cls.__doc__:
@@ -407,11 +277,3 @@ JobQueueCluster.__init__.__signature__ = declare.signature(Options)  # type: ign
 def _ids(jobs: Jobs) -> list[str]:
     given = jobs if isinstance(jobs, Iterable) and not isinstance(jobs, str) else [jobs]
     return [job.id if isinstance(job, Job) else str(job) for job in given]
-
-
-@atexit.register
-def _close_open_clusters() -> None:
-    for cluster, owner in list(_open_clusters.items()):
-        if owner == os.getpid() and cluster.loop and cluster.loop.asyncio_loop.is_running():  # type: ignore[attr-defined]
-            with suppress(Exception):  # its guardian takes over
-                cluster.close()

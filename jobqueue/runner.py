@@ -145,7 +145,7 @@ class SLURMRunner(SyncMethodMixin):
         self._loop_runner = LoopRunner(loop=loop, asynchronous=asynchronous)
         if not asynchronous:
             self._loop_runner.start()
-            self.sync(self._start)  # type: ignore[no-untyped-call]
+            self.sync(self._start)
 
     def _use_folder(self, path: Path) -> None:
         self._folder, self._credentials = path, Credentials(self._options, path)
@@ -330,7 +330,7 @@ class SLURMRunner(SyncMethodMixin):
 
     def close(self) -> Any:
         """Stop the scheduler and the workers. Their tasks exit when this process does."""
-        return self.sync(self._close)  # type: ignore[no-untyped-call]
+        return self.sync(self._close)
 
     def __await__(self) -> Generator[Any, None, SLURMRunner]:
         return self._start().__await__()

@@ -1,6 +1,7 @@
 import copy
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from hypothesis import settings
 from support import ON_PRIVATE_HOST, require_scheduler
 
 from jobqueue.testing import ClusterContract
+
+# A shell starts a background command with SIGINT ignored, which the tests' children would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

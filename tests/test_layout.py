@@ -26,6 +26,7 @@ ROWS = [
     "blueprint",
     "remote",
     "runtime",
+    "lifecycle",
     "core",
     "backends",
     "ranks",

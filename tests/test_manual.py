@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(
     r"(?m)^(\.\. not run: .*\n\n)?\.\. code(?:-block)?:: (python|console)\n((?:\n| .*\n)+)"
 )
-PREAMBLE = "from distributed import Client\nfrom jobqueue import *\n"
+PREAMBLE = "import jobqueue\nfrom distributed import Client\nfrom jobqueue import *\n"
 
 
 def steps(page):

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 
-from jobqueue.batch.answers import xml_root
+from jobqueue.batch.answers import xml_elements
 from jobqueue.batch.command import Answer
 from jobqueue.errors import JobQueueError
 from jobqueue.jobs import CANCELLING, ENDED, HELD, QUEUED, RUNNING, SUSPENDED, Ending, Report
@@ -24,7 +24,7 @@ ATTRIBUTES = ",".join(_TIME_LIMITS) + (
 
 
 def read(answer: Answer) -> Iterator[dict[str, str]]:
-    for element in xml_root(answer, "classads"):
+    for element in xml_elements(answer, "classads", "c"):
         ad = {item.get("n", ""): item.findtext("*", "") for item in element}
         if not re.fullmatch(r"[0-9]+\.[0-9]+", f"{ad.get('ClusterId')}.{ad.get('ProcId')}"):
             raise JobQueueError(f"{answer.program} listed a job with no id: {answer.words}")

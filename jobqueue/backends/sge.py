@@ -14,7 +14,7 @@ from string import Template
 from typing import ClassVar
 
 from jobqueue.backends import sge_answers
-from jobqueue.batch.answers import spans_by_array, xml_root
+from jobqueue.batch.answers import spans_by_array, xml_elements
 from jobqueue.batch.command import Answer, Command
 from jobqueue.batch.dialect import Selection, Submission, Submitted
 from jobqueue.batch.system import Setback, Verb
@@ -205,7 +205,7 @@ class SGECluster(JobQueueCluster[SGEOptions]):
         return Command(["qstat", "-u", "$user", "-xml", "-r"], env={"TZ": "UTC"})
 
     def parse_status(self, answer: Answer) -> Iterator[Report]:
-        for entry in xml_root(answer, "job_info").iter("job_list"):
+        for entry in xml_elements(answer, "job_info", "job_list"):
             if (number := self.job_number(entry.findtext("JB_name", ""))) is not None:
                 yield from sge_answers.listed(entry, number)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from xml.etree import ElementTree
@@ -10,12 +11,16 @@ from jobqueue.batch.command import Answer
 from jobqueue.errors import JobQueueError
 
 
-def xml_root(answer: Answer, name: str) -> ElementTree.Element:
-    """The element ``name`` of a command's output, without any banner around it."""
+def xml_elements(answer: Answer, root: str, tag: str) -> Iterator[ElementTree.Element]:
+    """Each ``tag`` within ``root``, whatever banner is around it. They are read one at a time."""
     out = answer.checked()
-    start, end = out.find(f"<{name}"), out.rfind(f"</{name}>")
+    start, end = out.find(f"<{root}"), out.rfind(f"</{root}>")
     try:
-        return ElementTree.fromstring(f"{out[start:end]}</{name}>" if 0 <= start < end else "")
+        document = io.BytesIO(f"{out[start:end]}</{root}>".encode() if 0 <= start < end else b"")
+        for _, element in ElementTree.iterparse(document):
+            if element.tag == tag:
+                yield element
+                element.clear()
     except (ElementTree.ParseError, ValueError):
         raise JobQueueError(f"{answer.program} gave no list of jobs: {answer.words}") from None
 

@@ -44,7 +44,7 @@ class Answer:
     @property
     def words(self) -> str:
         """What the command said, short enough for a message."""
-        said = "\n".join(filter(None, [self.stdout.strip(), self.stderr.strip()]))
+        said = "\n".join(filter(None, [self.stdout[-4000:].strip(), self.stderr[-4000:].strip()]))
         return said[-2000:] or f"{self.program} exited with status {self.returncode} and no output"
 
     def checked(self) -> str:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import copy
 import math
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+
+import dask.config
 
 from jobqueue.errors import OptionError
 from jobqueue.options import resources as request
@@ -320,7 +323,13 @@ class Options:
             typed = request.dask_resources(self.worker_flag("--resources") or "")
         except ValueError:  # shell text, which only the compute node can read
             typed = {}
-        return {**share, **self.resources, **typed}
+        # Without the flag, a worker takes them from its configuration, which lowers their case.
+        exports = re.findall(
+            r"WORKER__RESOURCES__(\w+)=\W?(\d+)", "\n".join(self.job_script_prologue)
+        )
+        configured = dask.config.get("distributed.worker.resources", None) or {}
+        configured = configured | {name.lower(): float(amount) for name, amount in exports}
+        return {**share, **self.resources, **typed} or configured
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -6,6 +6,7 @@ import math
 from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from statistics import median
 
 from jobqueue.jobs import RUNNING
 from jobqueue.options import MAX_JOBS, Options
@@ -91,7 +92,7 @@ class Follower:
             self._peaks.pop()
         self._peaks.append((now, wanted))
         # An idle job is worth keeping for as long as a new one would take to come.
-        patience = max(self._calm, min(pool.expected_wait, LONGEST_KEEP))
+        patience = max(self._calm, min(median(pool.waits or [0]), LONGEST_KEEP))
         while now - self._peaks[0][0] > patience:
             self._peaks.popleft()
         recent = next(peak for at, peak in self._peaks if now - at <= self._calm)

@@ -7,7 +7,7 @@ import math
 import pickle
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -61,12 +61,16 @@ class ClusterPlugin(SchedulerPlugin):
     async def before_close(self) -> None:
         await self.on_close()
 
-    async def _attend(self, comm: Comm, tag: str, number: int | None, host: str) -> Status:
+    async def _attend(
+        self, comm: Comm, tag: str, number: int | None, host: str, logs: Sequence[str]
+    ) -> Status:
         """Serve a launcher's lifeline. A script that was submitted by hand has no number."""
         job = None if number is None else self._table.by_number.get(number)
         welcome = tag == self._tag and not self._table.closing
         if number is not None:
             welcome = welcome and job is not None and self.reconciler.launcher_arrived(job, host)
+        if job and welcome:
+            self._table.locate_logs(job, seen_from_job=logs)
         try:
             with suppress(OSError):
                 if welcome:

@@ -57,10 +57,6 @@ class Pool:
     def name(self) -> str:
         return self.options.pool
 
-    @property
-    def expected_wait(self) -> float:
-        return max(self.waits, default=0.0)
-
     def snapshot(self, minimum: int) -> PoolSnapshot:
         options, maximum = self.options, self.goal.adaptive_maximum
         dormant = "No task has run lately, so jobs are not being renewed." if self.dormant else ""

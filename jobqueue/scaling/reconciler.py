@@ -181,7 +181,6 @@ class Reconciler:
             job.deadline = now + walltime.seconds if walltime else math.inf
         elif job.deadline is None:
             self.tracker.poll_within(self._deadline_urgency(job))
-        table.locate_logs(job)
         return True
 
     def _deadline_urgency(self, job: Job) -> float:

@@ -38,17 +38,17 @@ class Renewal:
         ]
         if not ageing:
             return
-        longest = self._workforce.longest_task()
+        longest, wait = self._workforce.longest_task(), max(pool.waits, default=0.0)
         unrenewed, overdue = [], []
         for job in ageing:
             drain_at = last_safe_start(job, options, self._workforce.load(job).nbytes, longest)
-            if not job.expiring and now >= renewal(job, drain_at, pool.expected_wait):
+            if not job.expiring and now >= renewal(job, drain_at, wait):
                 job.expiring = not idle
                 if idle:
                     unrenewed.append(job)
                 else:  # the limit may have been raised since it was read
                     self._tracker.poll_within(2)
-            elif job.expiring and now + 60 < renewal(job, drain_at, pool.expected_wait):
+            elif job.expiring and now + 60 < renewal(job, drain_at, wait):
                 job.expiring = False
             if now >= drain_at:
                 overdue.append(job)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import os
 from collections import OrderedDict, deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from jobqueue.batch.system import BatchSystem
@@ -79,9 +81,13 @@ class Table:
             if len(claims[0].ids) == claims[0].count:
                 claims.popleft()
 
-    def locate_logs(self, job: Job, alias: str | None = None) -> None:
+    def locate_logs(
+        self, job: Job, alias: str | None = None, seen_from_job: Sequence[str] = ()
+    ) -> None:
+        """Take the batch system's word, or else the job's own for files that this host sees."""
         if job.id and not job.log_paths:
-            job.log_paths = self.batch.log_paths(self.options(job), job.id, alias)
+            paths = self.batch.log_paths(self.options(job), job.id, alias)
+            job.log_paths = paths or [Path(path) for path in seen_from_job if os.path.isfile(path)]
 
     def end(self, job: Job, ending: Ending, reason: str) -> None:
         if job.state is ENDED:

@@ -29,7 +29,7 @@ _TLS_FLAGS = ("--tls-ca-file", "--tls-cert", "--tls-key")
 
 def launch(archive: str, settings: dict[str, Any], argv: list[str]) -> NoReturn:
     cleanup = ExitStack()
-    ending = threading.Lock()
+    ending = threading.RLock()  # a signal may interrupt the thread that holds it
 
     def end(status: int) -> NoReturn:
         ending.acquire()  # never released, so that the first caller's status stands
@@ -118,12 +118,23 @@ def _run(
         [own.address, *(a for a in settings["addresses"] if a != own.address)],
         _security(tls),
         patience=parse_timedelta(own.death_timeout or 60),
-        hello={"tag": settings["tag"], "number": number, "host": socket.gethostname()},
+        hello={
+            "tag": settings["tag"],
+            "number": number,
+            "host": socket.gethostname(),
+            "logs": _logs(),
+        },
     )
     if own.worker_command:
         return _run_other_program(archive, own.worker_command, [address, *flags], for_tasks)
     stock.run(params, address, own.spare_threads, own.gpus)
     return 0
+
+
+def _logs() -> list[str]:
+    """The files that this process writes its output to."""
+    paths = (os.path.realpath(f"/proc/self/fd/{descriptor}") for descriptor in (1, 2))
+    return list(dict.fromkeys(filter(os.path.isfile, paths)))
 
 
 def _check_gpus(wanted: int) -> None:

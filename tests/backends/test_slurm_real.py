@@ -98,7 +98,7 @@ def test_logs_go_to_a_new_log_directory_and_variables_expand_on_the_node(home):
     with small_cluster(n_workers=2, **options) as cluster:
         cluster.wait_for_workers(2)
         for job in cluster.jobs.values():
-            until(lambda job=job: f"{home}/{cluster.job_name}/my run/" in job.log())
+            assert f"{home}/{cluster.job_name}/my run/" in job.log()
         assert len(list((home / "my 100% logs").glob(f"{cluster.job_name}-*.err"))) == 2
 
 

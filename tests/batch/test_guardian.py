@@ -18,7 +18,6 @@ import os, signal, sys, time
 import jobqueue
 
 handlers = lambda: [signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM)]
-signal.signal(signal.SIGINT, signal.default_int_handler)
 before = handlers()
 cluster = jobqueue.{kind}(cores=1, memory="1GB", **{options!r})
 assert handlers() == before

@@ -31,6 +31,13 @@ def test_it_scales_from_zero_and_back_with_several_processes_a_job():
         assert [job.exit_code for job in cluster.ended_jobs.values()] == [0, 0]
 
 
+def test_a_task_that_needs_a_resource_from_the_workers_configuration_starts_a_job():
+    prologue = "export DASK_DISTRIBUTED__WORKER__RESOURCES__LICENCE=1"
+    with LocalQueueCluster(job_script_prologue=prologue) as cluster, Client(cluster) as client:
+        cluster.adapt()
+        assert client.submit(abs, -3, resources={"licence": 1}).result() == 3
+
+
 def test_the_last_copy_of_data_keeps_one_job(cluster):
     client = cluster.get_client()
     cluster.scale(3)
