@@ -77,6 +77,7 @@ async def _life(library, interface, scheduler, count):
     await step("scale up", lambda: resize(count))
     assert in_queue(scheduler) == count
     await step("read jobs", lambda: cluster.jobs if library == OURS else dict(cluster.workers))
+    await step("first display", cluster._repr_html_)
     await step("display", cluster._repr_html_)
     if library == OURS and asynchronous:
         await step("status poll", lambda: cluster._link.table.batch.status(list(cluster.jobs)))

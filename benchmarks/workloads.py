@@ -23,7 +23,7 @@ IDLE_SECONDS = 20
 
 
 def running(library):
-    cluster = make_cluster(library, cores=1, memory="6GB")
+    cluster = make_cluster(library, cores=4, processes=1, memory="6GB")
     cluster.scale(jobs=2)
     cluster.wait_for_workers(2)
     return cluster
@@ -61,12 +61,8 @@ def operations(library):
         leaving, _ = cluster.scheduler_info["workers"]
         name = cluster.scheduler_info["workers"][leaving]["name"]
         job = psutil.Process(client.run(lambda: psutil.Process().pid)[leaving])
-        loose = {"workers": [leaving], "allow_other_workers": True, "pure": False}
-        data = client.map(lambda _: numpy.random.random(2_500_000), range(100), **loose)
+        data = client.map(lambda _: numpy.random.random(2_500_000), range(100), workers=[leaving])
         wait(data)
-        client.replicate(data, n=1)
-        held = len(client.has_what()[leaving])
-        assert held == len(data), held
 
         def drain():
             if library == PEER:  # whose scale_down alone would lose the data

@@ -1,4 +1,4 @@
-"""The scheduler's HTTP server: for its owner alone, and with Bokeh loaded on the first visit."""
+"""The scheduler's HTTP server: for its owner alone, with its pages loaded on the first visit."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ from jobqueue.worker.guard import admit_owner_only, names_host
 
 logger = logging.getLogger("jobqueue")
 
+_PAGES = "distributed.dashboard.scheduler"
+_ROUTES = "distributed.scheduler.http.routes"
 _USUAL_PORT = 8787
 _USUAL_LINK = "{scheme}://{host}:{port}/status"
 
@@ -41,13 +43,14 @@ class Dashboard:
         self._is_open = any(names_host(f"{a['address']}:0") for a in self._addresses)
         self._wanted = scheduler_options.get("dashboard", True)
         self._prefix = scheduler_options.get("http_prefix", "/")
+        self._route_modules = dask.config.get(_ROUTES)
         self._loading: asyncio.Task[None] | None = None
         self.link = ""
 
     def serve(self, kind: type[Scheduler], arguments: Mapping[str, Any]) -> Scheduler:
         """Make the scheduler, and guard its HTTP server before any connection can come."""
         addresses = [(a["address"] or "127.0.0.1", a["port"]) for a in self._addresses]
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), dask.config.set({_ROUTES: []}):
             if self._asked is None:  # on a shared node, the usual port is often taken
                 warnings.filterwarnings("ignore", "Port .* is already in use")
             scheduler = kind(**{**arguments, "dashboard": False, "dashboard_address": addresses})
@@ -63,23 +66,21 @@ class Dashboard:
             await self._loading
             serve(stream, address)
 
-        if self._wanted:
-            server.handle_stream = serve_when_loaded
+        server.handle_stream = serve_when_loaded
         if not self._is_open:
             admit_owner_only(server)
 
     async def _load(self, scheduler: Scheduler) -> None:
-        # Bokeh takes longer to import than the rest of a cluster takes to start.
+        """Importing the pages takes many times longer than the rest of a cluster takes to start."""
+        modules, pages = list(self._route_modules), None
         try:
-            pages = await asyncio.to_thread(
-                importlib.import_module, "distributed.dashboard.scheduler"
-            )
+            if self._wanted:
+                pages = await asyncio.to_thread(importlib.import_module, _PAGES)
         except ImportError:
-            routes = get_handlers(
-                scheduler, ["distributed.http.scheduler.missing_bokeh"], self._prefix
-            )
-            scheduler.http_application.add_handlers(".*", routes)
-        else:
+            modules.append("distributed.http.scheduler.missing_bokeh")
+        routes = await asyncio.to_thread(get_handlers, scheduler, modules, self._prefix)
+        scheduler.http_application.add_handlers(".*", routes)
+        if pages:
             pages.connect(
                 scheduler.http_application, scheduler.http_server, scheduler, self._prefix
             )

@@ -208,6 +208,8 @@ class SGECluster(JobQueueCluster[SGEOptions]):
         for entry in xml_elements(answer, "job_info", "job_list"):
             if (number := self.job_number(entry.findtext("JB_name", ""))) is not None:
                 yield from sge_answers.listed(entry, number)
+            else:  # not ours, but each report gives the event loop a chance to turn
+                yield Report(entry.findtext("JB_job_number", ""), None)
 
     def details_calls(self, missing: Selection, stuck: Selection) -> Iterator[Command]:
         if stuck.ids:

@@ -30,6 +30,7 @@ from jobqueue.scaling.failures import Failures, indented
 from jobqueue.scaling.table import Table
 
 SHORTEST_PAUSE = 2.0
+FIRST_PAUSE = 3.0  # after a submission: time for a job on a free machine to start, or to fail
 LONGEST_PAUSE = 30.0
 MISSES_BEFORE_ENDED = 2
 
@@ -55,7 +56,7 @@ class Tracker:
         #: Held while an answer is on its way.
         self.lock = asyncio.Lock()
 
-    def expect_change(self, delay: float = SHORTEST_PAUSE) -> None:
+    def expect_change(self, delay: float = FIRST_PAUSE) -> None:
         self._changed_at = self._table.clock()
         self.poll_within(delay)
 

@@ -13,6 +13,15 @@ class TestSlurm(ClusterContract):
     queued_options = {"queue": "parked"}
     unknown_id = "9999999"
 
+    stuck_reason = "DependencyNeverSatisfied"
+
+    @property
+    def stuck_options(self):
+        succeeded = output(
+            "sbatch", "--parsable", "--wait", "-o", "/dev/null", "--wrap=true"
+        ).strip()
+        return {"job_extra_directives": [f"--dependency=afternotok:{succeeded}"]}
+
     def live_jobs(self, cluster, ids):
         return set(ids) & set(output("squeue", "-h", "-r", "-o", "%i").split())
 
