@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import yaml
+
 from jobqueue.errors import OptionError
 from jobqueue.profiles import Choice, choose
 
@@ -49,12 +51,9 @@ def with_value(mapping: Any, keys: Keys, value: Any) -> Any:
 def _structure(key: str, text: str) -> Any:
     if not text.startswith(("[", "{")):
         return text
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
     try:
-        return YAML(typ="base").load(text)  # leaves every scalar as text
-    except (YAMLError, TypeError, RecursionError):
+        return yaml.load(text, yaml.BaseLoader)  # leaves every scalar as text
+    except (yaml.YAMLError, TypeError, RecursionError):
         raise OptionError(
             f"{key}={text} starts as a YAML list or mapping, but is not one. "
             f"""Put text that starts with a bracket in a list, as in ["[ -f x ] && . x"]."""

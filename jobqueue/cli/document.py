@@ -6,15 +6,13 @@ entry above it. So the parser only finds the entry, and the text around it is ke
 
 from __future__ import annotations
 
-import io
 import re
 import textwrap
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 import yaml
-from ruamel.yaml import YAML
-from ruamel.yaml.nodes import CollectionNode, MappingNode, Node
+from yaml import CollectionNode, MappingNode, Node
 
 from jobqueue.cli.arguments import Keys, with_value
 
@@ -61,15 +59,17 @@ def rename(text: str, keys: Keys, name: str) -> str:
 def _edit(text: str, keys: Keys, change: Change) -> str:
     text += "\n" if text and not text.endswith("\n") else ""
     content = yaml.safe_load(text)  # as Dask reads it
-    root = YAML(typ="safe", pure=True).compose(text)
+    root = yaml.compose(text, yaml.SafeLoader)
     if _is_block(root, -1):
         return _edit_block(text, root, len(text), content, keys, change)
-    start, end = (root.start_mark.index, root.end_mark.index) if content is not None else (0, 0)
+    start, end = (
+        (root.start_mark.index, root.end_mark.index) if root and content is not None else (0, 0)
+    )
     before, after = (text[:start], text[end:].lstrip("\n")) if end else (text, "")
     return before + _dump(_changed(content, keys, change), 0) + after
 
 
-def _is_block(node: Node | None, key_index: int) -> bool:
+def _is_block(node: Node | None, key_index: int) -> TypeGuard[MappingNode]:
     """An alias gives its anchor's node, which lies before the key and is not the key's to edit."""
     is_mapping = isinstance(node, MappingNode) and not node.flow_style
     return bool(node and is_mapping and node.start_mark.index > key_index)
@@ -129,11 +129,11 @@ def _changed(content: Any, keys: Keys, change: Change) -> dict[str, Any]:
     return others | change(name, content.get(name))
 
 
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True  # a new anchor could take the name of one in the file
+
+
 def _dump(content: Any, indent: int) -> str:
-    writer, output = YAML(typ="safe", pure=True), io.StringIO()
-    writer.version = (1, 1)  # Dask's, in which no and 12:00:00 need quotes
-    writer.default_flow_style, writer.allow_unicode, writer.width = False, False, 2**20
-    writer.representer.sort_base_mapping_type_on_output = False
-    writer.representer.ignore_aliases = lambda _: True
-    writer.dump(content, output)
-    return textwrap.indent(output.getvalue().partition("---\n")[2], " " * indent)
+    text = yaml.dump(content, Dumper=_Dumper, sort_keys=False, width=2**20) if content else ""
+    return textwrap.indent(text, " " * indent)

@@ -37,7 +37,6 @@ class Departures:
         self._table = table
         self._draining: dict[Job, tuple[Cause, float]] = {}
         self._drainer: asyncio.Task[None] | None = None
-        self._pause = SHORTEST_PAUSE
         self._lost_work: list[tuple[Job, Holdings]] = []
         #: The scheduler's words for each job whose latest cancel failed.
         self.refusals: dict[str, str] = {}
@@ -53,8 +52,9 @@ class Departures:
         for job in jobs:
             self._draining[job] = cause, now
             job.move(DRAINING, job.reason if job.lost else _REASONS[cause])
-        self._pause = SHORTEST_PAUSE
-        if self._draining and (self._drainer is None or self._drainer.done()):
+        if jobs:
+            if self._drainer:  # it may be asleep, and these jobs must stop taking tasks now
+                self._drainer.cancel()
             self._drainer = self._table.spawn(self._drain_all())
 
     async def _wake(self, ids: Sequence[str]) -> None:
@@ -62,6 +62,7 @@ class Departures:
             await self._table.batch.control(Verb.RESUME, ids)
 
     async def _drain_all(self) -> None:
+        pause = SHORTEST_PAUSE
         while self._draining:
             for chunk in partition_all(200, list(self._draining)):
                 if done := [j for j in chunk if j.state is not DRAINING or self._drain_step(j)]:
@@ -71,8 +72,8 @@ class Departures:
                 await asyncio.sleep(0)
             self._report_lost_work()
             if self._draining:
-                await asyncio.sleep(self._pause)
-                self._pause = min(self._pause * 1.5, LONGEST_PAUSE)
+                await asyncio.sleep(pause)
+                pause = min(pause * 1.5, LONGEST_PAUSE)
 
     def _drain_step(self, job: Job) -> bool:
         """True once the job has left, or is to stay."""

@@ -14,7 +14,7 @@ def test_help_imports_neither_distributed_nor_rich(cli):
     done = subprocess.run(argv, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in imported
-    assert not imported & {"distributed", "rich", "ruamel.yaml", "asyncio"}
+    assert not imported & {"distributed", "rich", "asyncio"}
     assert "doctor" in done.stdout
 
 
