@@ -254,7 +254,8 @@ class Runtime:
     async def _close(self) -> None:
         blueprint, table, finished = self._blueprint, self.table, False
         try:
-            finished = not await self._end_jobs_once()
+            left = await self._end_jobs_once()
+            finished = not left and not self.plugin.reconciler.tracker.may_yet_land
             if self._scheduler:
                 await self._scheduler.close()
         finally:

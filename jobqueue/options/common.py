@@ -233,9 +233,13 @@ class Options:
 
     def __post_init__(self) -> None:
         """Check options against each other. A subclass extends this with its own checks."""
+        missing = ["cores"] * (not self.cores and not self.threads) + ["memory"] * (not self.memory)
+        if missing:
+            raise OptionError(
+                f"{' and '.join(missing)} {'are' if missing[1:] else 'is'} required: give the size "
+                "of one job, as in cores=8, memory='16GB'."
+            )
         self._share_cores()
-        if self.memory is None:
-            raise OptionError("memory is required: the memory for one job, as in memory='16GB'.")
         if not self.nanny and self.processes > 1 and self.worker_command == STOCK_WORKER:
             raise OptionError(f"nanny=False needs processes=1, not {self.processes}.")
         if self.disk and self.disk.mounts and not self.container:
@@ -244,15 +248,13 @@ class Options:
             )
 
     def _share_cores(self) -> None:
-        cores: int | None = self.cores
+        cores = self.cores
         processes: int | None = self.processes
         threads = self.threads
         # Two keywords that fix the cores outrank a cores in YAML.
         outranked = self.is_keyword("threads") and self.is_keyword("processes")
-        if threads and (cores is None or (outranked and not self.is_keyword("cores"))):
+        if threads and (not cores or (outranked and not self.is_keyword("cores"))):
             cores = threads * (processes or (self.gpus.count if self.gpus else 1))
-        if cores is None:
-            raise OptionError("cores is required: the cores for one job, as in cores=8.")
         if processes is None:
             processes = self._default_processes(cores)
         elif processes * (threads or 1) > cores:

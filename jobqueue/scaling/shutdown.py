@@ -63,8 +63,7 @@ async def _end_jobs(reconciler: Reconciler) -> dict[str, str]:
     # Jobs that were told to exit get time to do so, or they would end as cancelled.
     exit_by = table.clock() + _exit_patience(table)
     await _until(table, lambda job: not job.launchers, exit_by)
-    strays = await _await_exits(reconciler, exit_by)
-    refused = dict(await table.batch.control(Verb.CANCEL, strays)) if strays else {}
+    refused = await _await_exits(reconciler, exit_by)
 
     for attempt in range(CANCEL_ATTEMPTS):
         await _until(table, lambda job: not job.id or job.due is not None, float("inf"))
@@ -81,15 +80,15 @@ async def _until(table: Table, settled: Callable[[Job], bool], give_up_at: float
         await table.next_change(min(0.1, give_up_at - table.clock()))
 
 
-async def _await_exits(reconciler: Reconciler, give_up_at: float) -> set[str]:
-    """Watch exiting jobs leave the queue, and give the ids of tagged jobs that should not exist."""
+async def _await_exits(reconciler: Reconciler, give_up_at: float) -> dict[str, str]:
+    """Watch exiting jobs leave the queue, cancel other tagged jobs, and give any that are left."""
     table, pause = reconciler.table, 0.01
     exiting = [job for job in table.by_number.values() if job.ending is None]
     if not table.batch.has_status:
         if any(job.connected_at for job in table.by_number.values()):
             has_epilogue = any(table.options(job).job_script_epilogue for job in exiting)
             await asyncio.sleep(EXIT_PATIENCE if has_epilogue else 0.2)
-        return set()
+        return {}
     live: set[str] = set()
     recently = table.clock() - EPILOGUE_PATIENCE
     lingering = [
@@ -101,8 +100,8 @@ async def _await_exits(reconciler: Reconciler, give_up_at: float) -> set[str]:
         await asyncio.sleep(pause)
         try:
             live = await table.batch.live([job.id for job in exiting if job.id] + lingering)
-        except JobQueueError:
-            break
+        except JobQueueError as error:
+            return {"any whose id is unknown": str(error)} if reconciler.tracker.in_doubt else {}
         for job in exiting:
             if job.id not in live:
                 table.end(job, Ending.COMPLETED if job.id else Ending.UNKNOWN, "the cluster closed")
@@ -111,4 +110,5 @@ async def _await_exits(reconciler: Reconciler, give_up_at: float) -> set[str]:
         if not (exiting or lingering) or table.clock() >= give_up_at:
             break
         pause = min(3 * pause, 2)
-    return live - table.by_id.keys()
+    strays = live - table.by_id.keys()
+    return dict(await table.batch.control(Verb.CANCEL, strays)) if strays else {}

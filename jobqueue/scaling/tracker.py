@@ -53,6 +53,7 @@ class Tracker:
         self._strays: set[str] = set()
         #: A submission may have gone through unseen, so closing has to look by tag.
         self.in_doubt = False
+        self._unanswered_at = -math.inf
         #: Held while an answer is on its way.
         self.lock = asyncio.Lock()
 
@@ -66,12 +67,17 @@ class Tracker:
 
     def look_for(self, job: Job, outcome: NotSubmitted) -> None:
         """Find by its tag a job whose submission gave no id."""
-        self.in_doubt = True
+        self.in_doubt, self._unanswered_at = True, self._table.clock()
         if self._table.batch.has_status:
             self._unanswered[job.number] = outcome
             self.expect_change(0)
         else:
             self._never_submitted([job], outcome)
+
+    @property
+    def may_yet_land(self) -> bool:
+        """Whether an overloaded scheduler may still act on a submission that it did not answer."""
+        return self._table.clock() - self._unanswered_at < LONGEST_PAUSE
 
     def cancel_strays(self, ids: Collection[str]) -> None:
         async def cancel() -> None:
@@ -212,7 +218,8 @@ class Tracker:
             job.due = job.deadline = None
         elif report.state is CANCELLING:
             self.poll_within(0 if at - self._changed_at < LONGEST_PAUSE else LONGEST_PAUSE)
-        elif report.state in (QUEUED, HELD) and not job.launchers:  # else the answer is stale
+        elif report.state in (QUEUED, HELD) and not job.launchers and (job.started_at or 0) < at:
+            # Otherwise the job has started since the answer was asked for.
             self._waiting(job, report)
 
     def _waiting(self, job: Job, report: Report) -> None:

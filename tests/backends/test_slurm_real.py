@@ -197,6 +197,14 @@ def test_closing_in_the_middle_of_a_submission_leaves_no_job(commands):
     assert (len(cluster.ended_jobs), listed(cluster)) == (5, [])
 
 
+def test_a_submission_that_lands_after_closing_is_cancelled(commands):
+    late = 'cat >"$here/script"; (sleep 3; real "$@" <"$here/script") &>/dev/null &'
+    commands.replace("sbatch", f"{late} echo 'Socket timed out on send/recv' >&2; false")
+    with small_cluster(queue="parked", n_workers=1, command_timeout=20) as cluster:
+        until(lambda: cluster.snapshot().pools[0].problem)
+    until(lambda: set(listed(cluster, "%T", "all")) == {"CANCELLED"})
+
+
 def test_later_commands_go_to_the_cluster_that_took_the_job(commands):
     commands.replace("sbatch", 'echo "$(real "$@");east"')
     for program in ("squeue", "scancel"):

@@ -116,6 +116,7 @@ def test_defaults_that_dask_jobqueue_registers_hide_nothing(monkeypatch):
         ({"memory": "GB"}, "memory='GB'"),
         ({"memory": None}, "memory is required"),
         ({"cores": None}, "cores is required"),
+        ({"cores": None, "memory": None}, "cores and memory are required"),
         ({"cores": 0}, "cores=0"),
         ({"cores": 1.5}, "cores=1.5"),
         ({"cores": True}, "cores=True"),
