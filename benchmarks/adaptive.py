@@ -4,7 +4,7 @@ import shutil
 import threading
 import time
 
-from distributed import Client
+from distributed import Client, KilledWorker
 
 from benchmarks.harness import (
     OURS,
@@ -22,6 +22,7 @@ QUEUE_DELAY = 10
 PATIENCE = 150  # for one stage of a load
 AFTERMATH = 30  # how long allocations are still counted once the load is over
 RECIPE = "recipe"
+SIDES = (OURS, PEER, RECIPE)
 SQUEUE = shutil.which("squeue")
 
 
@@ -91,7 +92,7 @@ def follow(side, load, delay):
         meter.start()
         try:
             seconds = timed(lambda: busy.append(LOADS[load](client)))
-        except TimeoutError:
+        except (TimeoutError, KilledWorker):
             seconds = None
         over_at = time.monotonic() + AFTERMATH
         while meter.jobs and time.monotonic() < over_at:
@@ -100,15 +101,19 @@ def follow(side, load, delay):
     return seconds and [seconds, meter.core_seconds - busy[0], commands()]
 
 
-def main(sides=(OURS, PEER, RECIPE)):
+def compare(load, delay):
+    cells = []
+    for side in SIDES:
+        figures = in_fresh_process(follow, side, load, delay)
+        cells.append("{:.1f} / {:.0f} / {}".format(*figures) if figures else "no result")
+        wait_for_empty_queue("slurm")
+    case = f"{load.replace('_', ' ')}, {delay} s queue"
+    print(f"  {case:<34}" + "".join(f"{cell:>22}" for cell in cells), flush=True)
+
+
+def main():
     print("\nAdaptive scaling: seconds / idle core-seconds / scheduler commands")
-    print(f"  {'':<34}" + "".join(f"{side:>22}" for side in sides))
+    print(f"  {'':<34}" + "".join(f"{side:>22}" for side in SIDES))
     for delay in (0, QUEUE_DELAY):
         for load in LOADS:
-            cells = []
-            for side in sides:
-                figures = in_fresh_process(follow, side, load, delay)
-                cells.append("{:.1f} / {:.0f} / {}".format(*figures) if figures else "no result")
-                wait_for_empty_queue("slurm")
-            case = f"{load.replace('_', ' ')}, {delay} s queue"
-            print(f"  {case:<34}" + "".join(f"{cell:>22}" for cell in cells), flush=True)
+            compare(load, delay)
