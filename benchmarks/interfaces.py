@@ -124,7 +124,7 @@ def main(schedulers=SIZES):
             heading(f"{scheduler}, {count} queued jobs (s)")
             how = {"repeat": 3 if count == 1 else 1, "user": user_for(scheduler)}
             raw = medians(bulk.submit_and_cancel, [bulk.RAW], scheduler, count, **how)[bulk.RAW]
-            floors = {"scale up": raw["up"], "close": raw["down"]}
+            floors = {"scale up": raw["up"]}
             for interface in ("blocking", "await", "attached"):
                 compared = interface == "blocking" or (interface == "await" and count <= 100)
                 compared = compared and count <= PEER_LIMIT.get(scheduler, 100)
