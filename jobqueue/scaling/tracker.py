@@ -53,7 +53,7 @@ class Tracker:
         self._strays: set[str] = set()
         #: A submission may have gone through unseen, so closing has to look by tag.
         self.in_doubt = False
-        self._unanswered_at = -math.inf
+        self._gave_up_at = -math.inf
         #: Held while an answer is on its way.
         self.lock = asyncio.Lock()
 
@@ -67,7 +67,7 @@ class Tracker:
 
     def look_for(self, job: Job, outcome: NotSubmitted) -> None:
         """Find by its tag a job whose submission gave no id."""
-        self.in_doubt, self._unanswered_at = True, self._table.clock()
+        self.in_doubt = True
         if self._table.batch.has_status:
             self._unanswered[job.number] = outcome
             self.expect_change(0)
@@ -77,7 +77,7 @@ class Tracker:
     @property
     def may_yet_land(self) -> bool:
         """Whether an overloaded scheduler may still act on a submission that it did not answer."""
-        return self._table.clock() - self._unanswered_at < LONGEST_PAUSE
+        return bool(self._unanswered) or self._table.clock() - self._gave_up_at < LONGEST_PAUSE
 
     def cancel_strays(self, ids: Collection[str]) -> None:
         async def cancel() -> None:
@@ -196,6 +196,7 @@ class Tracker:
         return Ending.UNKNOWN if any(path.exists() for path in job.log_paths) else Ending.CANCELLED
 
     def _never_submitted(self, jobs: Sequence[Job], outcome: NotSubmitted) -> None:
+        self._gave_up_at = self._table.clock()
         for job in jobs:
             self._table.end(job, Ending.FAILED, outcome.words)
         if outcome.setback is Setback.NO_ID or not self._table.batch.has_status:

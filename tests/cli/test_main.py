@@ -69,7 +69,8 @@ def test_a_mistake_gets_one_line(cli, words, message):
         ("jobqueue: slurm\n", "must be a mapping"),
     ],
 )
-def test_a_malformed_configuration_gets_one_message(cli, user_file, content, message):
+def test_a_malformed_configuration_gets_one_message(cli, user_file, content, message, monkeypatch):
+    monkeypatch.delenv("DASK_JOBQUEUE__SCHEDULER_OPTIONS__HOST", raising=False)  # it would win
     user_file.write_text(content)
     assert message in cli.error("script", "slurm", *SIZE)
     assert "Commands:" in cli("--help")
