@@ -300,7 +300,8 @@ def test_a_requeued_job_is_not_counted_twice(commands):
         cluster.wait_for_workers(1)
         output(SCONTROL, "requeue", job_id)
         until(lambda: states(cluster) == ["QUEUED"])
-        output(SCONTROL, "update", f"job={job_id}", "StartTime=now")
+        # Slurm would wait two minutes, and fails a job that restarts in the second of its requeue.
+        output(SCONTROL, "update", f"job={job_id}", "StartTime=now+3")
         assert client.submit(sum, [1, 2]).result() == 3
         assert (list(cluster.jobs), len(commands.calls("sbatch"))) == ([job_id], 1)
 
