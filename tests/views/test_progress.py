@@ -49,7 +49,7 @@ BLOCKING = """
 import contextlib, signal, distributed, jobqueue
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
 with jobqueue.LocalQueueCluster(2, slots=1) as cluster, distributed.Client(cluster) as client:
-    with contextlib.suppress(KeyboardInterrupt, TimeoutError):
+    with contextlib.suppress(KeyboardInterrupt, distributed.TimeoutError):
         client.wait_for_workers(2, {timeout})
     print("went on")
 """

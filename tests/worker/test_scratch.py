@@ -84,11 +84,13 @@ def test_the_scratch_of_a_killed_job_is_removed_by_the_next_but_no_other_is(tmp_
 
 def test_scratch_is_removed_though_a_task_left_a_read_only_folder(open_folder):
     script = f"""
+import os
 from jobqueue.worker.scratch import scratch_folder
+if os.getuid() == 0:  # nothing is read-only to root
+    os.setuid(65534)
 with scratch_folder({str(open_folder)!r}, 0) as folder:
     (folder / "cache/inner").mkdir(parents=True)
     (folder / "cache").chmod(0o500)
 """
-    user = "nobody" if os.getuid() == 0 else None  # nothing is read-only to root
-    output(sys.executable, "-c", script, user=user, cwd="/", env={"HOME": str(open_folder)})
+    output(sys.executable, "-c", script, cwd="/", env={"HOME": str(open_folder)})
     assert list(open_folder.iterdir()) == []
