@@ -24,7 +24,8 @@ from jobqueue.errors import OptionError, UnsupportedError
 from jobqueue.launch import Contact, NodeStarter, worker_command
 from jobqueue.options import DEFAULT_POOL, Options, values
 from jobqueue.options.declare import declarations
-from jobqueue.options.resolve import resolve, resolve_pool, restore
+from jobqueue.options.resolve import resolve, resolve_pool
+from jobqueue.options.stored import restore
 
 Self = TypeVar("Self", bound="Blueprint[Any]")
 
@@ -38,6 +39,8 @@ class Blueprint(Dialect[OptionsT]):
     directive_prefix: ClassVar[str] = "#"
     #: Which of "disk" and "gpus" its directives can ask for.
     resource_requests: ClassVar[tuple[str, ...]] = ()
+    #: Its scheduler has no name of its own for disk.
+    needs_disk_resource: ClassVar[bool] = False
     #: Its scheduler signals only the script's shell, and not the whole job.
     relays_signals: ClassVar[bool] = False
     #: Where the Dask scheduler listens unless told otherwise.
@@ -106,17 +109,28 @@ class Blueprint(Dialect[OptionsT]):
         return self.pool_options[name]
 
     def _supported(self, job: OptionsT) -> OptionsT:
-        lacking = [
-            n for n in ("disk", "gpus") if getattr(job, n) and n not in self.resource_requests
-        ]
-        if job.nodes > 1 and not self.node_starter(job):
-            lacking.append("nodes")
-        if lacking:
+        if script.directive_value(job.job_extra_directives, *self.array_flags) is not None:
+            raise OptionError("job_extra_directives cannot ask for an array: use scale(jobs=n).")
+        ways = {*self.resource_requests, *["nodes"] * bool(self.node_starter(job))}
+        asked = {"disk": job.disk, "gpus": job.gpus, "nodes": job.nodes > 1}
+        if lacking := [name for name, value in asked.items() if value and name not in ways]:
             raise UnsupportedError(
                 f"{type(self).__name__} has no way to ask for {job.quote(lacking[0])}. "
                 "Use job_extra_directives, in your site's own terms."
             )
+        if job.disk and self.needs_disk_resource and not job.disk_resource:
+            raise UnsupportedError(
+                f"{type(self).__name__} has no standard resource for {job.quote('disk')}. Name "
+                "your site's with disk_resource, or use resource_spec or job_extra_directives."
+            )
         return job
+
+    @cached_property
+    def credentials(self) -> Credentials:
+        options = self.options
+        return Credentials(
+            self.folder, options.security, options.scheduler_options, options.protocol
+        )
 
     # Hooks
 
@@ -187,7 +201,7 @@ class Blueprint(Dialect[OptionsT]):
 
     def job_files(self, job: OptionsT) -> list[Path]:
         """What a job reads from the cluster's folder, the launcher first."""
-        credentials = Credentials(self.options, self.folder).staged.values()
+        credentials = self.credentials.staged.values()
         names = [folder.LAUNCHER, *credentials, *(["container.sh"] if job.container else [])]
         return [self.folder / name for name in dict.fromkeys(names)]
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from dask.utils import format_bytes
 
 from jobqueue.options import Options
-from jobqueue.options.common import STOCK_WORKER
+from jobqueue.options.shape import STOCK_WORKER
 from jobqueue.script import quote_path
 
 _INSIDE = "/.jobqueue"  # where worker/container.sh mounts the cluster's folder and the scratch

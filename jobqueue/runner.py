@@ -27,8 +27,9 @@ from jobqueue import ranks
 from jobqueue.access import folder, loader
 from jobqueue.access.credentials import Credentials
 from jobqueue.access.dashboard import Dashboard
-from jobqueue.errors import JobQueueError, OptionError
-from jobqueue.options import Options, values
+from jobqueue.errors import JobQueueError
+from jobqueue.options import values
+from jobqueue.options.resolve import parsed
 from jobqueue.ranks import RunnerError
 from jobqueue.worker import preload
 from jobqueue.worker.errors import LaunchError
@@ -127,13 +128,8 @@ class SLURMRunner(SyncMethodMixin):
         name = str(path.expanduser().absolute())
         self.scheduler_file = Path(name.replace("{job_id}", str(self.job_id)))
         self._file = ranks.SchedulerFile(self.scheduler_file, run if scheduler else None)
-        try:
-            self._patience = values.duration(startup_timeout)
-        except ValueError as error:
-            raise OptionError(f"Invalid startup_timeout={startup_timeout!r}: {error}.") from None
-        self._options = Options(
-            cores=1, memory=1, security=security, scheduler_options=self.scheduler_options
-        )
+        self._patience = parsed("startup_timeout", startup_timeout, values.duration)
+        self._given_security = security
         self._use_folder(self.scheduler_file.parent / folder.new_tag())
         self._published: dict[str, Any] = {}
         self._dask_scheduler: Scheduler | None = None
@@ -148,7 +144,8 @@ class SLURMRunner(SyncMethodMixin):
             self.sync(self._start)
 
     def _use_folder(self, path: Path) -> None:
-        self._folder, self._credentials = path, Credentials(self._options, path)
+        self._folder = path
+        self._credentials = Credentials(path, self._given_security, self.scheduler_options)
         self.security = self._credentials.security
 
     @property
@@ -201,7 +198,7 @@ class SLURMRunner(SyncMethodMixin):
         name = await self.get_worker_name()
         options = {"name": name, **self.worker_options, "scheduler_file": None}
         address = options.pop("scheduler_ip", None) or await self.get_scheduler_address()
-        if not self._published.get("jobqueue") and self._options.security is None:
+        if not self._published.get("jobqueue") and self._given_security is None:
             self.security = loader.load({"address": address}) or Security()  # not a runner's
         options.setdefault("security", self.security)
         scratch = self._cleanup.enter_context(scratch_folder(options.get("local_directory"), 0))

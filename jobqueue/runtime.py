@@ -16,7 +16,6 @@ from distributed import Adaptive, Scheduler, Security
 
 from jobqueue import quiet
 from jobqueue.access import addresses, folder
-from jobqueue.access.credentials import Credentials
 from jobqueue.access.dashboard import Dashboard
 from jobqueue.access.record import HEARTBEAT, Record, retire_record
 from jobqueue.batch.guardian import Guardian
@@ -24,7 +23,7 @@ from jobqueue.blueprint import Blueprint, importable
 from jobqueue.errors import JobQueueError, OptionError
 from jobqueue.jobs import Job
 from jobqueue.options import Options
-from jobqueue.options.resolve import storable
+from jobqueue.options.stored import storable
 from jobqueue.remote import wire
 from jobqueue.scaling.controls import Controls
 from jobqueue.scaling.failures import indented
@@ -41,7 +40,7 @@ class Runtime:
     def __init__(self, blueprint: Blueprint[Any]) -> None:
         self._blueprint = blueprint
         self._options: Options = blueprint.options
-        self._credentials = Credentials(self._options, blueprint.folder)
+        self._credentials = blueprint.credentials
         self._dashboard = Dashboard(self._options.scheduler_options)
         self.table = Table(blueprint.batch_system(), time.time)
         self.plugin = ClusterPlugin(self.table, blueprint.tag)

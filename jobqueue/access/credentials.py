@@ -12,7 +12,7 @@ from distributed.security import Security
 
 from jobqueue.access.folder import write_private
 from jobqueue.errors import OptionError
-from jobqueue.options import Options, values
+from jobqueue.options import values
 
 _WORKER_FLAGS = {
     "tls_ca_file": "--tls-ca-file",
@@ -26,11 +26,17 @@ _FIELDS = (*_WORKER_FLAGS, *_CLIENT_FIELDS, "tls_scheduler_cert", "tls_scheduler
 class Credentials:
     """Decides a cluster's protocol and security, and puts in files what others will need."""
 
-    def __init__(self, options: Options, folder: Path) -> None:
-        asked = options.protocol or options.scheduler_options.get("protocol")
-        host = str(options.scheduler_options.get("host", ""))
+    def __init__(
+        self,
+        folder: Path,
+        security: Any,
+        scheduler_options: Mapping[str, Any],
+        protocol: str | None = None,
+    ) -> None:
+        asked = protocol or scheduler_options.get("protocol")
+        host = str(scheduler_options.get("host", ""))
         asked = (asked or (host if "://" in host else "")).partition(":")[0]
-        given = _given(options.security, options.scheduler_options.get("security"))
+        given = _given(security, scheduler_options.get("security"))
         encrypts = asked in ("tls", "wss") if asked else given is not False
         if isinstance(given, Security) and not asked:
             encrypts = bool(given.require_encryption or _has_certificate(given))

@@ -6,40 +6,26 @@ import math
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import ClassVar
 
 from toolz import partition_all
 
-from jobqueue.backends import htcondor_ads as ads
 from jobqueue.backends import htcondor_syntax as syntax
+from jobqueue.backends.answers import htcondor as answers
 from jobqueue.backends.htcondor_syntax import Assignment, assigned, literal
 from jobqueue.batch.command import Answer, Command
-from jobqueue.batch.dialect import Selection, Submission, Submitted
+from jobqueue.batch.dialect import Selection, Submission
 from jobqueue.batch.system import Setback, Verb
 from jobqueue.core import JobQueueCluster
 from jobqueue.errors import OptionError
 from jobqueue.jobs import ENDED, Report
 from jobqueue.options import Options, option, values
 
-_CONTROLS = {
-    Verb.HOLD: "condor_hold",
-    Verb.RELEASE: "condor_release",
-    Verb.SUSPEND: "condor_suspend",
-    Verb.RESUME: "condor_continue",
-}
-_SCHEDD_FLAGS = {
-    "-name": "-name",
-    "-n": "-name",
-    "-remote": "-name",
-    "-r": "-name",
-    "-pool": "-pool",
-}
+_SCHEDD_FLAGS = {**dict.fromkeys(["-name", "-n", "-remote", "-r"], "-name"), "-pool": "-pool"}
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class HTCondorOptions(Options):
     shebang: str = option(
         values.text, "The submit description's first line.", "#!/usr/bin/env condor_submit"
@@ -103,6 +89,12 @@ class HTCondorCluster(JobQueueCluster[HTCondorOptions]):
     executable = "/bin/bash"
     submit_command = "condor_submit"
     cancel_command = "condor_rm"
+    control_commands: ClassVar = {
+        Verb.HOLD: "condor_hold",
+        Verb.RELEASE: "condor_release",
+        Verb.SUSPEND: "condor_suspend",
+        Verb.RESUME: "condor_continue",
+    }
     ids_per_call = None
     array_index = syntax.INDEX
     setbacks: ClassVar = {
@@ -209,10 +201,8 @@ class HTCondorCluster(JobQueueCluster[HTCondorOptions]):
         found = found or re.search(r"(?m)^([0-9]{1,12})\.0 - \1\.[0-9]+\r?$", out)  # -terse
         return found and f"{found[1]}.0"
 
-    def parse_submit(self, out: str, count: int) -> Submitted | None:
-        if (first := self._job_id_from_submit_output(out)) is None:
-            return None
-        return Submitted([f"{first.removesuffix('.0')}.{process}" for process in range(count)])
+    def element_ids(self, job_id: str, count: int) -> list[str]:
+        return [f"{job_id.removesuffix('.0')}.{process}" for process in range(count)]
 
     def _schedd(self) -> list[str]:
         """The arguments that lead a command to the queue that the jobs were submitted to."""
@@ -224,16 +214,14 @@ class HTCondorCluster(JobQueueCluster[HTCondorOptions]):
 
     def _query(self, program: str, constraint: str, *more: str) -> Command:
         # With -json, an empty queue prints nothing at all, as a broken wrapper might.
-        query = ["-constraint", constraint, *more, "-xml", "-attributes", ads.ATTRIBUTES]
+        query = ["-constraint", constraint, *more, "-xml", "-attributes", answers.ATTRIBUTES]
         return Command([program, *self._schedd(), *query])
 
     def status_call(self, jobs: Selection) -> Command:
         return self._query("condor_q", f'substr(JobqueueLabel, 0, {len(self.tag)}) == "{self.tag}"')
 
     def parse_status(self, answer: Answer) -> Iterator[Report]:
-        for ad in ads.read(answer):
-            number = self.job_number(ad.get("JobqueueLabel", ""), int(ad["ProcId"]))
-            yield ads.report(ad)._replace(number=number)
+        return answers.status(answer, self.job_number)
 
     def details_calls(self, missing: Selection, stuck: Selection) -> Iterator[Command]:
         for ids in partition_all(2000, missing.ids):
@@ -244,8 +232,6 @@ class HTCondorCluster(JobQueueCluster[HTCondorOptions]):
         return (report._replace(state=ENDED) for report in self.parse_status(answer))
 
     def control_call(self, verb: Verb, jobs: Selection) -> Command:
-        if verb is not Verb.CANCEL:
-            return Command([_CONTROLS[verb], *self._schedd(), *jobs.ids])
-        extra = self.options.cancel_command_extra
+        extra = self.options.cancel_command_extra if verb is Verb.CANCEL else ()
         schedd = [] if _SCHEDD_FLAGS.keys() & set(extra) else self._schedd()
-        return Command([*shlex.split(self.cancel_command), *schedd, *extra, *jobs.ids])
+        return Command([*self.control_command(verb), *schedd, *extra, *jobs.ids])

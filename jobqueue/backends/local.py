@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import math
 import os
 import shlex
 import signal
@@ -28,7 +27,6 @@ _MARK = "JOBQUEUE_LOCAL_JOB"  # in the environment of all that a job starts
 _KILL_WAIT = 5.0
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class LocalOptions(QueueOptions):
     walltime: Walltime | None = walltime_option(CLOCK_TIME, None)
     cores: int = option(values.whole(1), "Cores for one job. By default, one for each thread.")
@@ -38,13 +36,10 @@ class LocalOptions(QueueOptions):
     )
 
     def __post_init__(self) -> None:
-        cores = self.cores or (self.processes or (self.gpus.count if self.gpus else 1)) * (
-            self.threads or 1
-        )
-        object.__setattr__(self, "cores", cores)
-        object.__setattr__(
-            self, "memory", self.memory or MEMORY_LIMIT * min(cores, CPU_COUNT) // CPU_COUNT
-        )
+        processes = self.processes or (self.gpus.count if self.gpus else 1)
+        cores = self.cores or processes * (self.threads or 1)
+        share = MEMORY_LIMIT * min(cores, CPU_COUNT) // CPU_COUNT
+        self.settle(cores=cores, memory=self.memory or share)
         super().__post_init__()
 
 
@@ -75,10 +70,6 @@ class _LocalJob:
     ending: Ending | None = None
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[None] | None = None
-
-    @property
-    def limit(self) -> float:
-        return self.options.walltime.seconds if self.options.walltime else math.inf
 
     def signal(self, signum: int) -> None:
         if self.process and self.state is not ENDED:
@@ -141,7 +132,7 @@ class LocalQueue(BatchSystem):
 
     async def _supervise(self, job: _LocalJob, process: asyncio.subprocess.Process) -> None:
         exited, stopping = map(asyncio.ensure_future, (process.wait(), job.stopping.wait()))
-        timeout = job.limit if math.isfinite(job.limit) else None
+        timeout = job.options.time_limit
         await asyncio.wait([exited, stopping], timeout=timeout, return_when="FIRST_COMPLETED")
         stopping.cancel()
         if not exited.done():
@@ -168,7 +159,7 @@ class LocalQueue(BatchSystem):
             ending=job.ending or (Ending.COMPLETED if code == 0 else Ending.FAILED),
             exit_code=128 - code if code and code < 0 else code,
             elapsed=elapsed,
-            time_left=job.limit - elapsed,
+            time_left=job.options.time_limit - elapsed,
         )
 
     async def control(self, verb: Verb, ids: Collection[str]) -> Mapping[str, str]:

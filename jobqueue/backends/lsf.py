@@ -8,41 +8,22 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from jobqueue.backends.answers import lsf as answers
 from jobqueue.batch.command import Answer, Command
-from jobqueue.batch.dialect import Selection, Submission, Submitted
+from jobqueue.batch.dialect import Selection, Submission
 from jobqueue.batch.system import Setback, Verb
 from jobqueue.core import JobQueueCluster
-from jobqueue.errors import JobQueueError, OptionError
-from jobqueue.jobs import ENDED, HELD, QUEUED, RUNNING, SUSPENDED, Ending, Report
+from jobqueue.errors import OptionError
+from jobqueue.jobs import Report
 from jobqueue.options import QueueOptions, TimeForm, Walltime, option, values, walltime_option
 from jobqueue.options.walltime import HOUR, MINUTE
 from jobqueue.script import Directive, directive_value, quote_value
 
 TIME = TimeForm({1: (MINUTE,), 2: (HOUR, MINUTE)})
 _UNITS = "kmgtpez"
-_STATES = {
-    **dict.fromkeys(["PEND", "PROV", "WAIT"], QUEUED),
-    **dict.fromkeys(["USUSP", "SSUSP"], SUSPENDED),
-    **dict.fromkeys(["DONE", "EXIT", "ZOMBI"], ENDED),
-    "PSUSP": HELD,
-    "RUN": RUNNING,
-}
-_ENDINGS = {
-    Ending.TIMEOUT: r"TERM_(RUNLIMIT|DEADLINE)|run time limit",
-    Ending.OUT_OF_MEMORY: r"TERM_(MEMLIMIT|SWAP)|(memory|swap) usage limit",
-    Ending.CANCELLED: r"TERM_(FORCE_)?(OWNER|ADMIN)|TERM_BUCKET_KILL|killed by (owner|root)",
-    Ending.INTERRUPTED: r"TERM_(PREEMPT|ZOMBIE|LOAD|WINDOW)|preemption|^ZOMBI",
-}
-_FIELDS = (
-    "jobid jobindex stat exit_code exec_host run_time runtimelimit exit_reason pend_reason "
-    "job_description"
-)
-_CONTROLS = {Verb.HOLD: "bstop", Verb.SUSPEND: "bstop"}
-_CONTROLS |= {Verb.RELEASE: "bresume", Verb.RESUME: "bresume"}
 # By default, a command that meets a limit or a dead server tries again for ever.
 _ENVIRONMENT = {"LSB_NTRIES": "1", "LSB_HMS_TIME_FORMAT": "N", "BSUB_QUIET": None}
 _STREAMS = (("-o", "-oo"), ("-e", "-eo"))
@@ -63,7 +44,6 @@ def _site_setting(name: str) -> str:
     return ""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class LSFOptions(QueueOptions):
     walltime: Walltime | None = walltime_option(TIME, "00:30")
     project: str | None = option(values.text, "The project to charge.")
@@ -79,7 +59,7 @@ class LSFOptions(QueueOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         unit = self.lsf_units or _site_setting("LSF_UNIT_FOR_LIMITS")[:1]
-        object.__setattr__(self, "lsf_units", unit if unit in list(_UNITS) else "k")
+        self.settle(lsf_units=unit if unit in list(_UNITS) else "k")
         name = directive_value(self.job_extra_directives, "-J") or self.job_name
         if re.search(r"[\[\]]", name):
             raise OptionError(
@@ -109,9 +89,14 @@ class LSFCluster(JobQueueCluster[LSFOptions]):
     resource_requests = ("disk", "gpus")
     submit_command = "bsub"
     cancel_command = "bkill"
+    control_commands: ClassVar = {
+        **dict.fromkeys([Verb.HOLD, Verb.SUSPEND], "bstop"),
+        **dict.fromkeys([Verb.RELEASE, Verb.RESUME], "bresume"),
+    }
     ids_per_call = None
     array_index = "$LSB_JOBINDEX"
     first_array_index = 1
+    element_id = "{}[{}]"
     setbacks: ClassVar = {
         Setback.LIMIT: r"(?i)pending job (slot )?threshold|reached its job limit",
         Setback.TOO_LARGE: r"(?i)job array",
@@ -184,59 +169,16 @@ class LSFCluster(JobQueueCluster[LSFOptions]):
         found = re.search(r"Job <([0-9]{1,19})> is submitted", out)
         return found[1] if found else None
 
-    def parse_submit(self, out: str, count: int) -> Submitted | None:
-        submitted = super().parse_submit(out, 1)
-        if submitted and count > 1:
-            return Submitted([f"{submitted.ids[0]}[{index + 1}]" for index in range(count)])
-        return submitted
-
     def status_call(self, jobs: Selection) -> Command:
-        return Command(["bjobs", "-a", "-o", f"{_FIELDS} delimiter='^'"], None, _ENVIRONMENT)
+        return Command(["bjobs", "-a", "-o", f"{answers.FIELDS} delimiter='^'"], None, _ENVIRONMENT)
 
     def parse_status(self, answer: Answer) -> Iterator[Report]:
-        if "JOBID^JOBINDEX^STAT^" not in answer.stdout:
-            if re.search(r"(?m)^No (unfinished )?job found\s*\Z", answer.words):
-                return
-            raise JobQueueError(f"bjobs gave no table of jobs: {answer.words}")
-        for row in re.finditer(r"(?m)^([0-9]{1,19})\^([0-9]{1,9})\^(.*)", answer.checked()):
-            fields = ["" if field == "-" else field for field in row[3].split("^", 7)]
-            if len(fields) == 8:
-                yield self._report(row[1], int(row[2]), *fields)
-
-    def _report(self, job_id: str, index: int, *fields: str) -> Report:
-        word, code, hosts, used, limit, why_ended, why_waiting, description = fields
-        job_id += f"[{index}]" if index else ""
-        state, number = _STATES.get(word), self.job_number(description, max(index - 1, 0))
-        if state is QUEUED or state is HELD:
-            stuck = "never satisfied" in why_waiting
-            return Report(job_id, state, why_waiting.rstrip("; ") or word, number, stuck)
-        reason = "" if state is RUNNING else why_ended or word
-        ending = next((e for e, words in _ENDINGS.items() if re.search(words, reason)), None)
-        elapsed, minutes = _number(used), _number(limit)
-        status = 0 if word == "DONE" else _number(code)
-        return Report(
-            job_id,
-            state,
-            reason,
-            number,
-            ending=ending or (Ending.COMPLETED if word == "DONE" else Ending.FAILED),
-            exit_code=None if status is None else int(status),
-            host=hosts.partition(":")[0].rpartition("*")[2],
-            elapsed=elapsed,
-            time_left=minutes * MINUTE - elapsed if minutes and elapsed is not None else None,
-        )
+        return answers.status(answer, self.job_number)
 
     def control_call(self, verb: Verb, jobs: Selection) -> Command:
-        program = shlex.split(_CONTROLS.get(verb, self.cancel_command))
-        return Command([*program, *jobs.ids], None, _ENVIRONMENT)
+        return Command([*self.control_command(verb), *jobs.ids], None, _ENVIRONMENT)
 
 
 def _quoted(text: str) -> str:
     """In quotes even where it needs none, as is usual for these values."""
     return f'"{text}"' if (word := quote_value(text)) == text else str(word)
-
-
-def _number(text: str) -> float | None:
-    """The figure in ``115 second(s)`` or ``30.0/hostA``."""
-    found = re.match(r"[0-9]{1,12}(\.[0-9]{1,6})?(?![0-9:])", text)
-    return float(found[0]) if found else None

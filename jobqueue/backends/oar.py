@@ -3,53 +3,33 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import math
 import re
 import shlex
-import time
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from toolz import partition_all
 
+from jobqueue.backends.answers import oar as answers
 from jobqueue.batch.command import Answer, Command
 from jobqueue.batch.dialect import Selection, Submission, Submitted
 from jobqueue.batch.scheduler import CommandScheduler
 from jobqueue.batch.system import BatchSystem, Setback, Verb
 from jobqueue.core import JobQueueCluster
 from jobqueue.errors import JobQueueError, OptionError, UnsupportedError
-from jobqueue.jobs import CANCELLING, ENDED, HELD, QUEUED, RUNNING, SUSPENDED, Ending, Report
+from jobqueue.jobs import HELD, QUEUED, RUNNING, SUSPENDED, Report
 from jobqueue.options import QueueOptions, TimeForm, Walltime, option, values, walltime_option
 from jobqueue.options.walltime import HOUR, MINUTE, SECOND
 from jobqueue.script import Directive, directive_value, quote_value
 
 TIME = TimeForm({1: (HOUR,), 2: (HOUR, MINUTE), 3: (HOUR, MINUTE, SECOND)})
-_LIVE_STATES = {
-    **dict.fromkeys(["Waiting", "toAckReservation", "toLaunch", "Launching"], QUEUED),
-    **dict.fromkeys(["Running", "Resuming"], RUNNING),
-    **dict.fromkeys(["Finishing", "toError"], CANCELLING),
-    "Hold": HELD,
-    "Suspended": SUSPENDED,
-}
-_STATES = {**_LIVE_STATES, "Terminated": ENDED, "Error": ENDED}
-# In order of precedence: whatever kills a job also requests its deletion.
-_ENDINGS = {
-    "WALLTIME": Ending.TIMEOUT,
-    **dict.fromkeys(["BESTEFFORT_KILL", "RESUBMIT_JOB_AUTOMATICALLY"], Ending.INTERRUPTED),
-    "FRAG_JOB_REQUEST": Ending.CANCELLED,
-}
-_CONTROLS = {Verb.HOLD: "oarhold", Verb.SUSPEND: "oarhold -r"}
-_CONTROLS |= {Verb.RELEASE: "oarresume", Verb.RESUME: "oarresume"}
 _LOG_PATH = re.compile(r"[A-Za-z0-9_./ -]+")
-_ENTRY = re.compile(r'\s*[{,]\s*"([0-9]+)"\s*:\s*')
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class OAROptions(QueueOptions):
     walltime: Walltime | None = walltime_option(TIME)
     project: str | None = option(values.text, "The project to charge.")
@@ -80,8 +60,6 @@ class OAROptions(QueueOptions):
             )
 
     def _check_request(self, extras: Sequence[str]) -> None:
-        if directive_value(extras, "--array", "--array-param-file") is not None:
-            raise OptionError("job_extra_directives cannot ask for an array: use scale(jobs=n).")
         request = directive_value(extras, "-l", "--resource") or self.resource_spec or ""
         if request.startswith("walltime="):
             raise OptionError(f"The request {request!r} would ask OAR for no cores: use walltime=.")
@@ -89,11 +67,6 @@ class OAROptions(QueueOptions):
             raise UnsupportedError(
                 f"OAR has no standard resource for {self.quote('gpus')}. Ask for them in "
                 "resource_spec or job_extra_directives too, as in resource_spec='/nodes=1/gpu=2'."
-            )
-        if self.disk and not self.disk_resource:
-            raise UnsupportedError(
-                f"OAR has no standard property for {self.quote('disk')}. Name your site's, in MiB, "
-                "with disk_resource, or ask for it in job_extra_directives."
             )
 
 
@@ -114,11 +87,18 @@ class OARCluster(JobQueueCluster[OAROptions]):
     config_name = "oar"
     directive_prefix = "#OAR"
     resource_requests = ("disk", "gpus")
+    needs_disk_resource = True
     submit_command = "oarsub"
     cancel_command = "oardel"
+    control_commands: ClassVar = {
+        Verb.HOLD: "oarhold",
+        Verb.SUSPEND: "oarhold -r",
+        **dict.fromkeys([Verb.RELEASE, Verb.RESUME], "oarresume"),
+    }
     ids_per_call = None
     array_index = "$OAR_ARRAY_INDEX"
     first_array_index = 1
+    array_flags = ("--array", "--array-param-file")
     setbacks: ClassVar = {
         Setback.LIMIT: r"(?i)cannot have more than \d+ jobs",
         Setback.UNANSWERED: r"Cannot connect to executor",  # it says "killed", and the job waits
@@ -188,7 +168,7 @@ class OARCluster(JobQueueCluster[OAROptions]):
 
     def status_call(self, jobs: Selection) -> Command:
         # The states are indexed; the command alone would search the site's whole history.
-        live = ", ".join(f"'{state}'" for state in _LIVE_STATES)
+        live = ", ".join(f"'{state}'" for state in answers.LIVE_STATES)
         where = f"state IN ({live}) AND command LIKE '%{self.tag}.%'"
         return Command(["oarstat", "-fJ", "--sql", where])
 
@@ -197,52 +177,8 @@ class OARCluster(JobQueueCluster[OAROptions]):
         for ids in partition_all(5000, missing.ids):
             yield Command(["oarstat", "-fJ", *(f"--job={job_id}" for job_id in ids)])
 
-    def parse_details(self, answer: Answer, missing: Selection) -> Iterable[Report]:
-        return self.parse_status(answer)
-
     def parse_status(self, answer: Answer) -> Iterator[Report]:
-        text = answer.checked()
-        if not re.search(r"\S", text):
-            return  # with no match it prints nothing, not {}
-        start = re.search(r"(?m)^\{", text)
-        position, decoder = start.start() if start else 0, json.JSONDecoder(strict=False)
-        try:
-            while entry := _ENTRY.match(text, position):  # one job at a time, for the event loop
-                job, position = decoder.raw_decode(text, entry.end())
-                yield self._report(entry[1], job)
-        except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError):
-            start = None
-        if not start or not re.compile(r"\{?\s*\}").match(text, position):
-            raise JobQueueError(f"oarstat gave no list of jobs: {answer.words}")
-
-    def _report(self, job_id: str, job: Mapping[str, Any]) -> Report:
-        state, reason = _STATES.get(job["state"]), str(job.get("message") or "")
-        number = self.job_number(str(job.get("command")), int(job.get("array_index") or 1) - 1)
-        if state is QUEUED or state is HELD:
-            start = float(job.get("scheduledStart") or 0) or None
-            reason = f"{job['state']}, {reason}".rstrip(", ")
-            return Report(job_id, state, reason, number, expected_start=start)
-        started, limit = float(job.get("startTime") or 0), float(job.get("walltime") or 0)
-        elapsed = (float(job.get("stopTime") or 0) or time.time()) - started if started else None
-        host = str((job.get("assigned_network_address") or [""])[0])
-        report = Report(job_id, state, "", number, host=host, elapsed=elapsed)
-        if state is not ENDED:
-            return report._replace(time_left=limit - (elapsed or 0) if limit else None)
-        status = None if job.get("exit_code") is None else int(job["exit_code"])  # a wait status
-        events = {event["type"]: event["description"] for event in job.get("events") or ()}
-        cause = next((kind for kind in _ENDINGS if kind in events), None)
-        failed = job["state"] == "Error"
-        told = [cause] if cause else [k for k in events if failed and not k.startswith("SWITCH_")]
-        return report._replace(
-            reason="; ".join(f"{kind}: {events[kind]}" for kind in told) or job["state"],
-            ending=_ENDINGS.get(
-                cause or "", Ending.FAILED if failed or status else Ending.COMPLETED
-            ),
-            exit_code=status and (status >> 8 or 128 + status % 128),
-        )
-
-    def control_call(self, verb: Verb, jobs: Selection) -> Command:
-        return Command([*shlex.split(_CONTROLS.get(verb, self.cancel_command)), *jobs.ids])
+        return answers.status(answer, self.job_number)
 
     def batch_system(self) -> BatchSystem:
         return _OARServer(self, self.render)

@@ -6,12 +6,12 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import ClassVar
 
-from jobqueue.backends.pbs_status import GONE, read_status, split_id
+from jobqueue.backends.answers import pbs as answers
+from jobqueue.backends.answers.pbs import split_id
 from jobqueue.batch.command import Answer, Command
 from jobqueue.batch.dialect import Selection, Submission, Submitted
 from jobqueue.batch.system import Setback, Verb
@@ -24,12 +24,6 @@ from jobqueue.options.walltime import CLOCK_TIME, DAY, HOUR, MINUTE, SECOND
 from jobqueue.script import Directive, ceil_units, directive_value, quote_value
 
 TIME = TimeForm({**CLOCK_TIME.units, 4: (DAY, HOUR, MINUTE, SECOND)})
-_CONTROLS = {
-    Verb.HOLD: "qhold",
-    Verb.RELEASE: "qrls",
-    Verb.SUSPEND: "qsig -s suspend",
-    Verb.RESUME: "qsig -s resume",
-}
 # Torque's two variables would hide jobs.
 _QSTAT_ENV = {"TZ": "UTC", "PBS_QSTAT_EXECONLY": None, "PBS_QSTAT_NO_COMPLETE": None}
 _NO_SERVER = r"(?i)(cannot|could not|couldn't) connect|Connection refused"
@@ -39,7 +33,6 @@ def _size(nbytes: int) -> str:
     return ceil_units(nbytes, ("kB", "MB", "GB"), threshold=10)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class PBSOptions(QueueOptions):
     walltime: Walltime | None = walltime_option(TIME)
     account: str | None = option(
@@ -54,18 +47,11 @@ class PBSOptions(QueueOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "account", self.account or os.environ.get("PBS_ACCOUNT") or None)
+        self.settle(account=self.account or os.environ.get("PBS_ACCOUNT") or None)
         if not re.fullmatch(r"[A-Za-z0-9_+.-]{1,200}", self.job_name):
             raise OptionError(
                 f"{self.quote('job_name')} is not a name that PBS takes: "
                 "use up to 200 letters, digits and '_+.-'."
-            )
-        if directive_value(self.job_extra_directives, "-J", "-t") is not None:
-            raise OptionError("job_extra_directives cannot ask for an array: use scale(jobs=n).")
-        if self.disk and not self.disk_resource:
-            raise UnsupportedError(
-                f"PBS has no standard resource for {self.quote('disk')}. Name your site's with "
-                "disk_resource, or ask for it in resource_spec or job_extra_directives."
             )
         if self.resource_spec:
             self._check_spec(" ".join([self.resource_spec, *self.job_extra_directives]))
@@ -105,10 +91,18 @@ class PBSCluster(JobQueueCluster[PBSOptions]):
     config_name = "pbs"
     directive_prefix = "#PBS"
     resource_requests = ("disk", "gpus")
+    needs_disk_resource = True
     submit_command = "qsub"
     cancel_command = "qdel"
+    control_commands: ClassVar = {
+        Verb.HOLD: "qhold",
+        Verb.RELEASE: "qrls",
+        Verb.SUSPEND: "qsig -s suspend",
+        Verb.RESUME: "qsig -s resume",
+    }
     ids_per_call = None
     array_index: ClassVar[str | None] = "${PBS_ARRAY_INDEX-$PBS_ARRAYID}"
+    array_flags = ("-J", "-t")
     setbacks: ClassVar = {
         Setback.LIMIT: r"would exceed|Maximum number of jobs already in",
         # Torque's answer to -J is among these, so that it gets single jobs without being told.
@@ -116,7 +110,7 @@ class PBSCluster(JobQueueCluster[PBSOptions]):
         Setback.UNAVAILABLE: _NO_SERVER,
         Setback.UNANSWERED: r"(?i)end of file|premature end of message|timed out",
     }
-    already_gone = rf"{GONE}|finished array subjob|invalid for state|nonexistent job"
+    already_gone = rf"{answers.GONE}|finished array subjob|invalid for state|nonexistent job"
 
     def directives(self, job: PBSOptions) -> Iterator[Directive]:
         yield Directive("-N", job.job_name)
@@ -227,19 +221,16 @@ class PBSCluster(JobQueueCluster[PBSOptions]):
         return self._qstat([] if jobs.search else jobs.ids)
 
     def parse_status(self, answer: Answer) -> Iterator[Report]:
-        return read_status(answer, self.job_number)
+        return answers.status(answer, self.job_number)
 
     def details_calls(self, missing: Selection, stuck: Selection) -> Iterable[Command]:
         # With history off, -x hides even live jobs, so it cannot be in the status call.
         return [self._qstat(missing.ids, "-x")] if missing.ids and not self.options.torque else []
 
-    def parse_details(self, answer: Answer, missing: Selection) -> Iterable[Report]:
-        return self.parse_status(answer)
-
     def control_call(self, verb: Verb, jobs: Selection) -> Command:
         whole_arrays = verb in (Verb.HOLD, Verb.RELEASE) and not self.options.torque
         ids = _arrays(jobs.ids) if whole_arrays else jobs.ids
-        return Command([*shlex.split(_CONTROLS.get(verb, self.cancel_command)), *ids])
+        return Command([*self.control_command(verb), *ids])
 
     def parse_control(self, answer: Answer, jobs: Selection) -> dict[str, str]:
         lines = answer.stderr.strip().splitlines()

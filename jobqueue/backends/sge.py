@@ -7,43 +7,27 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from getpass import getuser
 from pathlib import Path
 from string import Template
 from typing import ClassVar
 
-from jobqueue.backends import sge_answers
-from jobqueue.batch.answers import spans_by_array, xml_elements
+from jobqueue.backends.answers import sge as answers
 from jobqueue.batch.command import Answer, Command
-from jobqueue.batch.dialect import Selection, Submission, Submitted
+from jobqueue.batch.dialect import Selection, Submission, spans_by_array
 from jobqueue.batch.system import Setback, Verb
 from jobqueue.core import JobQueueCluster
 from jobqueue.errors import OptionError, UnsupportedError
 from jobqueue.jobs import Report
-from jobqueue.options import (
-    QueueOptions,
-    TimeForm,
-    Walltime,
-    option,
-    values,
-    walltime_option,
-)
+from jobqueue.options import QueueOptions, TimeForm, Walltime, option, values, walltime_option
 from jobqueue.options.walltime import HOUR, MINUTE, SECOND
 from jobqueue.script import Directive, ceil_units, directive_value, quote_value
 
 TIME = TimeForm({1: (SECOND,), 3: (HOUR, MINUTE, SECOND)}, unlimited=("INFINITY",))
-_CONTROLS = {
-    Verb.HOLD: "qhold",
-    Verb.RELEASE: "qrls",
-    Verb.SUSPEND: "qmod -sj",
-    Verb.RESUME: "qmod -usj",
-}
 _MEMORY_RESOURCES = ("mem_free", "m_mem_free", "virtual_free", "h_vmem", "h_data", "h_rss", "mem")
 _OWN_TERMS = "Ask for it with resource_spec or job_extra_directives, in your site's own terms."
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SGEOptions(QueueOptions):
     walltime: Walltime | None = walltime_option(TIME)
     project: str | None = option(values.text, "The project to charge.")
@@ -62,8 +46,6 @@ class SGEOptions(QueueOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if directive_value(self.job_extra_directives, "-t") is not None:
-            raise OptionError("job_extra_directives cannot set -t: use scale(jobs=n).")
         if re.search(r"""^\d|[^!-~]|[/:@\\*?#,"']""", self.job_name):
             raise OptionError(
                 f"Grid Engine cannot take {self.quote('job_name')}: a name is ASCII, does not "
@@ -74,11 +56,6 @@ class SGEOptions(QueueOptions):
             raise OptionError(
                 f"Grid Engine cannot write logs under {logs}: set log_directory to a path with no "
                 "comma, quote, backslash or #."
-            )
-        if self.disk and not self.disk_resource:
-            raise UnsupportedError(
-                f"Grid Engine has no resource of its own for {self.quote('disk')}. Name your "
-                "site's with disk_resource, or use resource_spec or job_extra_directives."
             )
         if self.gpus and not self.asks_for(self.gpu_resource):
             if self.gpus.model:
@@ -119,18 +96,26 @@ class SGECluster(JobQueueCluster[SGEOptions]):
     config_name = "sge"
     directive_prefix = "#$"
     resource_requests = ("disk", "gpus")
+    needs_disk_resource = True
     submit_command = "qsub"
     cancel_command = "qdel"
+    control_commands: ClassVar = {
+        Verb.HOLD: "qhold",
+        Verb.RELEASE: "qrls",
+        Verb.SUSPEND: "qmod -sj",
+        Verb.RESUME: "qmod -usj",
+    }
     ids_per_call = None
     array_index = "$SGE_TASK_ID"
     first_array_index = 1
+    array_flags = ("-t",)
     setbacks: ClassVar = {
         Setback.LIMIT: r"only \d+ jobs are allowed per",
         Setback.TOO_LARGE: r"with more than \d+ tasks",
         Setback.UNANSWERED: r"failed receiving gdi request",
         Setback.UNAVAILABLE: r"unable to (send message to|contact) qmaster",
     }
-    already_gone = sge_answers.GONE
+    already_gone = answers.GONE
 
     def directives(self, job: SGEOptions) -> Iterator[Directive]:
         yield Directive("-N", job.job_name)
@@ -195,21 +180,12 @@ class SGECluster(JobQueueCluster[SGEOptions]):
         candidates = set(found or terse)
         return candidates.pop() if len(candidates) == 1 else None
 
-    def parse_submit(self, out: str, count: int) -> Submitted | None:
-        if (number := self._job_id_from_submit_output(out)) is None:
-            return None
-        return Submitted([f"{number}.{t + 1}" for t in range(count)] if count > 1 else [number])
-
     def status_call(self, jobs: Selection) -> Command:
         # qstat itself expands $user, and prints times with no zone.
         return Command(["qstat", "-u", "$user", "-xml", "-r"], env={"TZ": "UTC"})
 
     def parse_status(self, answer: Answer) -> Iterator[Report]:
-        for entry in xml_elements(answer, "job_info", "job_list"):
-            if (number := self.job_number(entry.findtext("JB_name", ""))) is not None:
-                yield from sge_answers.listed(entry, number)
-            else:  # not ours, but each report gives the event loop a chance to turn
-                yield Report(entry.findtext("JB_job_number", ""), None)
+        return answers.status(answer, self.job_number)
 
     def details_calls(self, missing: Selection, stuck: Selection) -> Iterator[Command]:
         if stuck.ids:
@@ -218,21 +194,17 @@ class SGECluster(JobQueueCluster[SGEOptions]):
             yield Command(["qacct", "-j", f"*.{self.tag}.*"])
 
     def parse_details(self, answer: Answer, missing: Selection) -> Iterator[Report]:
-        wanted = set(missing.ids)
-        for record in re.split(r"(?m)^={20,}\r?$", answer.stdout):
-            yield from sge_answers.errors(record, self.job_number(record))
-            if (ended := sge_answers.accounted(record)) and ended.id in wanted:
-                yield ended
+        return answers.details(answer, set(missing.ids), self.job_number)
 
     def control_call(self, verb: Verb, jobs: Selection) -> Command:
-        command = shlex.split(_CONTROLS.get(verb, self.cancel_command))
+        command = self.control_command(verb)
         # Each range names its job, since "7.1,3" would mean task 7.1 and job 3.
         for job, spans in spans_by_array(jobs.ids, ".").items():
             command += [f"{job}.{span}" for span in spans] or [job]
         return Command(command)
 
     def parse_control(self, answer: Answer, jobs: Selection) -> dict[str, str]:
-        return sge_answers.refusals(answer, jobs.ids)
+        return answers.refusals(answer, jobs.ids)
 
 
 def _requests_per_slot(job: SGEOptions) -> Iterator[tuple[str, object]]:

@@ -8,49 +8,18 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import ClassVar
 
-from jobqueue.batch.answers import spans_by_array
+from jobqueue.backends.answers import slurm as answers
 from jobqueue.batch.command import Answer, Command
-from jobqueue.batch.dialect import Selection, Submission, Submitted
+from jobqueue.batch.dialect import Selection, Submission, Submitted, spans_by_array
 from jobqueue.batch.system import Setback, Verb
 from jobqueue.core import JobQueueCluster
-from jobqueue.errors import JobQueueError, OptionError
-from jobqueue.jobs import CANCELLING, ENDED, HELD, QUEUED, RUNNING, SUSPENDED, Ending, Report
+from jobqueue.jobs import Report
 from jobqueue.launch import NodeStarter
-from jobqueue.options import QueueOptions, TimeForm, Walltime, option, values, walltime_option
-from jobqueue.options.walltime import HOUR, MINUTE, SECOND
+from jobqueue.options import QueueOptions, Walltime, option, values, walltime_option
 from jobqueue.script import Directive, ceil_units, directive_value, quote_value
-
-TIME = TimeForm(
-    {1: (MINUTE,), 2: (MINUTE, SECOND), 3: (HOUR, MINUTE, SECOND)},
-    days=True,
-    unlimited=("0", "UNLIMITED", "INFINITE"),
-)
-_ENDINGS = {
-    "COMPLETED": Ending.COMPLETED,
-    "FAILED": Ending.FAILED,
-    "CANCELLED": Ending.CANCELLED,
-    "OUT_OF_MEMORY": Ending.OUT_OF_MEMORY,
-    **dict.fromkeys(["TIMEOUT", "DEADLINE"], Ending.TIMEOUT),
-    **dict.fromkeys(["PREEMPTED", "NODE_FAIL", "BOOT_FAIL"], Ending.INTERRUPTED),
-}
-_STATES = {
-    **dict.fromkeys(["PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_FED"], QUEUED),
-    **dict.fromkeys(["REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"], HELD),
-    **dict.fromkeys(["RUNNING", "RESIZING", "SIGNALING"], RUNNING),
-    **dict.fromkeys(["SUSPENDED", "STOPPED"], SUSPENDED),
-    **dict.fromkeys(["COMPLETING", "STAGE_OUT"], CANCELLING),
-    **dict.fromkeys(_ENDINGS, ENDED),
-}
-# The last two can carry the cluster's label, and may hold any character.
-_FIELDS = (
-    "JobArrayID JobID State Reason exit_code BatchHost TimeUsed TimeLeft StartTime Comment Command"
-)
 
 
 def _job_mem(value: object) -> str:
@@ -60,19 +29,13 @@ def _job_mem(value: object) -> str:
     return ceil_units(values.size(typed), threshold=10)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SlurmOptions(QueueOptions):
-    walltime: Walltime | None = walltime_option(TIME)
+    walltime: Walltime | None = walltime_option(answers.TIME)
     account: str | None = option(values.text, "The account to charge.", old="project")
     job_cpu: int | None = option(values.whole(1), "CPUs to ask for, in place of cores.")
     job_mem: str | None = option(
         _job_mem, "Memory to ask for in Slurm's form, in place of memory. '0' is the whole node."
     )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if directive_value(self.job_extra_directives, "-a", "--array") is not None:
-            raise OptionError("job_extra_directives cannot set --array: use scale(jobs=n).")
 
 
 class SLURMCluster(JobQueueCluster[SlurmOptions]):
@@ -94,9 +57,17 @@ class SLURMCluster(JobQueueCluster[SlurmOptions]):
     resource_requests = ("disk", "gpus")
     submit_command = "sbatch"
     cancel_command = "scancel"
+    control_commands: ClassVar = {
+        Verb.HOLD: "scontrol uhold",  # an operator's plain hold could not be released
+        Verb.RELEASE: "scontrol release",
+        Verb.SUSPEND: "scontrol suspend",
+        Verb.RESUME: "scontrol resume",
+    }
     ids_per_call = None
     lists_ended_jobs = True
     array_index = "$SLURM_ARRAY_TASK_ID"
+    element_id = "{}_{}"
+    array_flags = ("-a", "--array")
     setbacks: ClassVar = {
         Setback.LIMIT: r"MaxSubmit|GrpSubmitJobsLimit|temporarily unable to accept job",
         Setback.TOO_LARGE: r"(?i)job array",
@@ -187,8 +158,7 @@ class SLURMCluster(JobQueueCluster[SlurmOptions]):
         return self._command([*argv, f"--comment={submission.label}"], None, submission.script)
 
     def _job_id_from_submit_output(self, out: str) -> str | None:
-        submitted = self.parse_submit(out, 1)
-        return submitted.ids[0] if submitted else None
+        return submitted.ids[0] if (submitted := self.parse_submit(out, 1)) else None
 
     def parse_submit(self, out: str, count: int) -> Submitted | None:
         found = re.findall(r"Submitted batch job ([0-9]{1,10})\b(?: on cluster (\S+))?", out)
@@ -196,53 +166,24 @@ class SLURMCluster(JobQueueCluster[SlurmOptions]):
         if len(set(found)) != 1:  # of two bare numbers, only the tag can tell which is the job
             return None
         job_id, site = found[0]
-        ids = [f"{job_id}_{index}" for index in range(count)] if count > 1 else [job_id]
-        return Submitted(ids, site or None)
+        return Submitted(self.element_ids(job_id, count), site or None)
 
     def status_call(self, jobs: Selection) -> Command:
         # squeue fails for a single unknown id, so ask for all of the user's jobs.
-        fields = ",".join(f"{field}:|" for field in _FIELDS.split())
+        fields = ",".join(f"{field}:|" for field in answers.FIELDS.split())
         return self._command(
             ["squeue", "--me", "--all", "-r", "-t", "all", "-O", fields], jobs.site
         )
 
     def parse_status(self, answer: Answer) -> Iterator[Report]:
-        heading = re.search(r"(?m)^JOBID\|JOBID\|STATE\|", answer.checked())
-        if not heading:
-            raise JobQueueError(f"squeue gave no table of jobs: {answer.words}")
-        for row in re.finditer(r"(?m)^([0-9]+(?:_([0-9]+))?)\|(.*\|)\r?$", answer.stdout):
-            if len(fields := row[3].split("|", 8)) == 9:
-                yield self._report(row[1], int(row[2] or 0), *fields)
-
-    def _report(self, job_id: str, index: int, *fields: str) -> Report:
-        alias, name, reason, status, host, used, left, start, rest = fields
-        state, number = _STATES.get(name), self.job_number(rest, index)
-        reason = "" if reason == "None" else reason
-        if state is QUEUED or state is HELD:
-            stuck = (
-                "requeued held" in reason or "NeverSatisfied" in reason or name == "SPECIAL_EXIT"
-            )
-            state = HELD if stuck or "JobHeld" in reason else state
-            return Report(job_id, state, reason, number, stuck, expected_start=_moment(start))
-        return Report(
-            job_id,
-            state,
-            f"{name}, {reason}".rstrip(", ") if state is ENDED else reason,
-            number,
-            ending=_ENDINGS.get(name, Ending.UNKNOWN),
-            exit_code=_exit_code(status) if state is ENDED and "Launch" not in reason else None,
-            host=host.replace("n/a", ""),
-            elapsed=_seconds(used),
-            time_left=_seconds(left),
-            alias=alias,
-        )
+        return answers.status(answer, self.job_number)
 
     def control_call(self, verb: Verb, jobs: Selection) -> Command:
-        if verb is Verb.CANCEL:
-            return self._command([*shlex.split(self.cancel_command), *_folded(jobs.ids)], jobs.site)
-        # A hold that an operator places is one that the job's owner could not release.
-        word = "uhold" if verb is Verb.HOLD else verb.value
-        return self._command(["scontrol", word, ",".join(jobs.ids)], jobs.site)
+        # scancel takes ranges, as in 7_[0-99,104], each of which is one request to the controller.
+        arrays = spans_by_array(jobs.ids, "_").items()
+        ranges = [f"{array}_[{','.join(spans)}]" if spans else array for array, spans in arrays]
+        ids = ranges if verb is Verb.CANCEL else [",".join(jobs.ids)]
+        return self._command([*self.control_command(verb), *ids], jobs.site)
 
     def parse_control(self, answer: Answer, jobs: Selection) -> dict[str, str]:
         refused = super().parse_control(answer, jobs)
@@ -250,31 +191,3 @@ class SLURMCluster(JobQueueCluster[SlurmOptions]):
             for array in re.findall(r"\b([0-9]+)_(?:\[|[0-9]+[-,])", line):
                 refused |= {i: line.strip() for i in jobs.ids if i.startswith(f"{array}_")}
         return refused
-
-
-def _folded(ids: Sequence[str]) -> list[str]:
-    """Elements as ranges, ``7_[0-99,104]``, each of which takes the controller one request."""
-    arrays = spans_by_array(ids, "_").items()
-    return [f"{array}_[{','.join(spans)}]" if spans else array for array, spans in arrays]
-
-
-def _exit_code(text: str) -> int | None:
-    """Older versions print a raw wait status, and newer ones ``STATUS:SIGNAL``."""
-    if not (found := re.fullmatch(r"([0-9]{1,10})(?::([0-9]{1,3}))?", text)):
-        return None
-    status, signum = (int(found[1]), int(found[2])) if found[2] else divmod(int(found[1]), 256)
-    return status or (signum and 128 + signum % 128)
-
-
-def _seconds(text: str) -> float | None:
-    if text in ("0:00", "INVALID"):  # the time left is invalid once it is negative
-        return 0.0
-    with suppress(ValueError):
-        return TIME.read(text).seconds
-    return None
-
-
-def _moment(text: str) -> float | None:
-    with suppress(ValueError, OverflowError):
-        return None if text == "N/A" else datetime.fromisoformat(text).timestamp()
-    return None

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
@@ -63,12 +64,18 @@ class Dialect(Generic[OptionsT]):
 
     submit_command: str = ""
     cancel_command: str = ""
+    #: The commands that hold, release, suspend and resume jobs.
+    control_commands: ClassVar[dict[Verb, str]] = {}
     #: How many ids `control_call` takes at once; None for ``bulk_size``.
     ids_per_call: ClassVar[int | None] = 1
 
     #: Shell text for a job's index in its array, if the scheduler has arrays.
     array_index: ClassVar[str | None] = None
     first_array_index: ClassVar[int] = 0
+    #: An element's id, from its array's id and its index.
+    element_id: ClassVar[str] = "{}.{}"
+    #: Directives that ask for an array, which is the cluster's business and not the user's.
+    array_flags: ClassVar[tuple[str, ...]] = ()
 
     #: A job that ran stays in the status answer for a while, so one that vanishes was cancelled.
     lists_ended_jobs: ClassVar[bool] = False
@@ -100,7 +107,14 @@ class Dialect(Generic[OptionsT]):
             job_id = self._job_id_from_submit_output(out)
         except Exception:  # a plug-in's way to say that it found none
             return None
-        return None if job_id in (None, "") else Submitted([str(job_id).strip()])
+        if job_id in (None, ""):
+            return None
+        return Submitted(self.element_ids(str(job_id).strip(), count))
+
+    def element_ids(self, job_id: str, count: int) -> list[str]:
+        """The ids of the jobs in a submission."""
+        indices = range(self.first_array_index, self.first_array_index + count)
+        return [self.element_id.format(job_id, i) for i in indices] if count > 1 else [job_id]
 
     def status_call(self, jobs: Selection) -> Command:
         """One command that lists ``jobs`` and, if ``jobs.search``, any other with the tag."""
@@ -116,12 +130,16 @@ class Dialect(Generic[OptionsT]):
 
     def parse_details(self, answer: Answer, missing: Selection) -> Iterable[Report]:
         """Reports that take the place of those in the status answer."""
-        return ()
+        return self.parse_status(answer)
+
+    def control_command(self, verb: Verb) -> list[str]:
+        commands = {**self.control_commands, Verb.CANCEL: self.cancel_command}
+        if verb not in commands:
+            raise UnsupportedError(f"{type(self).__name__} cannot {verb.value} jobs.")
+        return shlex.split(commands[verb])
 
     def control_call(self, verb: Verb, jobs: Selection) -> Command:
-        if verb is not Verb.CANCEL:
-            raise UnsupportedError(f"{type(self).__name__} cannot {verb.value} jobs.")
-        return Command([*shlex.split(self.cancel_command), *jobs.ids])
+        return Command([*self.control_command(verb), *jobs.ids])
 
     def parse_control(self, answer: Answer, jobs: Selection) -> dict[str, str]:
         """The scheduler's words for each job that it turned down."""
@@ -148,3 +166,18 @@ class Dialect(Generic[OptionsT]):
         """The number of the job at ``index`` (from 0) of an array, if ``text`` holds its label."""
         found = self.tag in text and re.search(rf"{self.tag}\.([0-9]{{1,12}})", text)
         return int(found[1]) + index if found else None
+
+
+def spans_by_array(ids: Iterable[str], separator: str) -> dict[str, list[str]]:
+    """For ids such as ``7.1``, each array's ranges of indices. A plain job has none."""
+    indices: dict[str, list[int]] = {}
+    for array, _, index in (job_id.partition(separator) for job_id in ids):
+        indices.setdefault(array, []).extend([int(index)] if index else [])
+    return {array: list(_ranges(own)) for array, own in indices.items()}
+
+
+def _ranges(indices: Iterable[int]) -> Iterator[str]:
+    """``1-3`` and ``7``, for 1, 2, 3 and 7."""
+    for _, run in groupby(enumerate(sorted(indices)), lambda pair: pair[1] - pair[0]):
+        first, *rest = (index for _, index in run)
+        yield f"{first}-{rest[-1]}" if rest else str(first)

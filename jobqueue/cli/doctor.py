@@ -19,8 +19,9 @@ from jobqueue.cli.checkup import Checkup, Finding
 from jobqueue.cli.configuration import Configuration
 from jobqueue.errors import JobQueueError, OptionError
 from jobqueue.options import Options, values
-from jobqueue.options.common import STOCK_WORKER
 from jobqueue.options.declare import declarations
+from jobqueue.options.resolve import parsed
+from jobqueue.options.shape import STOCK_WORKER
 from jobqueue.views.summary import printable
 
 _SMALL_MEMORY = 2 * 10**9
@@ -30,10 +31,7 @@ _MARKS = {True: ("ok", "green"), False: ("FAILED", "red"), None: ("?", "yellow")
 
 
 def examine(words: Sequence[str], timeout: str, full_size: bool) -> None:
-    try:
-        patience = values.duration(timeout)
-    except ValueError as error:
-        raise OptionError(f"Invalid --timeout {timeout!r}: {error}.") from None
+    patience = parsed("--timeout", timeout, values.duration)
     choice, keywords = chosen_cluster(words)
     kind = choice.cluster_class
     click.echo(f"Using {choice}.")
@@ -107,7 +105,7 @@ def _small_job(options: Options) -> dict[str, Any]:
         smaller |= {"cores": 1, "processes": 1, "threads": ""}
     if options.memory > _SMALL_MEMORY:
         smaller["memory"] = "2GB"
-    if options.walltime and options.walltime.seconds > _SMALL_WALLTIME:
+    if options.walltime and options.time_limit > _SMALL_WALLTIME:
         smaller["walltime"] = "10m"
     return {name: value for name, value in smaller.items() if not options.is_keyword(name)}
 

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import re
-import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import dask.config
 
@@ -18,24 +15,14 @@ from jobqueue.errors import OptionError
 from jobqueue.options import resources as request
 from jobqueue.options import values
 from jobqueue.options.declare import option
-from jobqueue.options.resources import Disk, GPUs
+from jobqueue.options.resources import Disk
+from jobqueue.options.shape import JobShape
 from jobqueue.options.values import anything, boolean, duration, text, whole
 from jobqueue.options.walltime import CLOCK_TIME, Walltime, walltime_option
 
-Self = TypeVar("Self", bound="Options")
-
 DEFAULT_POOL = "default"
 MAX_JOBS = 100_000
-STOCK_WORKER = "distributed.cli.dask_worker"
 _KEYWORD_ONLY: dict[str, Any] = {"key": False, "shared": True}
-
-
-class Setting(NamedTuple):
-    """A value as the user gave it."""
-
-    value: Any
-    #: "keyword", or its path in Dask's configuration.
-    origin: str
 
 
 def _positive_duration(value: Any) -> float:
@@ -44,28 +31,13 @@ def _positive_duration(value: Any) -> float:
     return seconds
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Options:
+class Options(JobShape):
     """What one pool of a cluster was asked to be."""
 
     pool: str = DEFAULT_POOL
-    #: The options that were set. The others have their defaults.
-    settings: Mapping[str, Setting] = field(default_factory=dict)
 
     # What a job asks for
-    cores: int = option(whole(1), "Cores for one job, on each of its nodes. Required.")
-    memory: int = option(
-        values.size, "Memory for one job, on each of its nodes, such as '16GB'. Required."
-    )
-    processes: int = option(
-        whole(1),
-        "Worker processes that share those cores. By default one for each GPU, else one for each "
-        "core up to 4, else about the square root of cores.",
-    )
-    threads: int | None = option(whole(1), "Threads in each process. By default, its share.")
     walltime: Walltime | None = walltime_option(CLOCK_TIME, None)
-    nodes: int = option(whole(1), "Nodes in one job.", 1)
-    gpus: GPUs | None = option(request.gpus, "GPUs on each node: 2, or 'a100:2'.")
     disk: Disk | None = option(
         request.disk,
         "Scratch space on each node: '100GiB', 'local-disk 100 SSD', '/mnt/data 4 GiB', or a list.",
@@ -110,14 +82,6 @@ class Options:
     container_args: tuple[str, ...] = option(
         values.words, "More flags for 'apptainer exec'.", empty=()
     )
-    worker_command: str = option(text, "The module that starts workers.", STOCK_WORKER)
-    worker_extra_args: tuple[str, ...] = option(
-        values.shell_words,
-        "More of the worker's command line, as shell text. These flags win over generated ones.",
-        empty=(),
-        old="extra",
-    )
-    nanny: bool = option(boolean, "Whether a nanny watches and restarts each worker.", True)
     death_timeout: float | None = option(
         duration, "Seconds that a worker waits for the Dask scheduler.", 60, nullable=True
     )
@@ -233,88 +197,16 @@ class Options:
 
     def __post_init__(self) -> None:
         """Check options against each other. A subclass extends this with its own checks."""
-        missing = ["cores"] * (not self.cores and not self.threads) + ["memory"] * (not self.memory)
-        if missing:
-            raise OptionError(
-                f"{' and '.join(missing)} {'are' if missing[1:] else 'is'} required: give the size "
-                "of one job, as in cores=8, memory='16GB'."
-            )
-        self._share_cores()
-        if not self.nanny and self.processes > 1 and self.worker_command == STOCK_WORKER:
-            raise OptionError(f"nanny=False needs processes=1, not {self.processes}.")
+        super().__post_init__()
         if self.disk and self.disk.mounts and not self.container:
             raise OptionError(
                 f"{self.quote('disk')} has a mount point, which needs container= to mount it in."
             )
 
-    def _share_cores(self) -> None:
-        cores = self.cores
-        processes: int | None = self.processes
-        threads = self.threads
-        # Two keywords that fix the cores outrank a cores in YAML.
-        outranked = self.is_keyword("threads") and self.is_keyword("processes")
-        if threads and (not cores or (outranked and not self.is_keyword("cores"))):
-            cores = threads * (processes or (self.gpus.count if self.gpus else 1))
-        if processes is None:
-            processes = self._default_processes(cores)
-        elif processes * (threads or 1) > cores:
-            asked = " with ".join(
-                self.quote(n) for n in ("processes", "threads") if getattr(self, n)
-            )
-            raise OptionError(f"{asked} needs more than {self.quote('cores')}.")
-        if threads and threads > cores:
-            raise OptionError(f"{self.quote('threads')} is more than {self.quote('cores')}.")
-        object.__setattr__(self, "cores", cores)
-        object.__setattr__(self, "processes", processes)
-
-    def _default_processes(self, cores: int) -> int:
-        if self.gpus:
-            return min(self.gpus.count, cores)
-        if not self.nanny:
-            return 1
-        if self.threads:
-            return math.ceil(cores / self.threads)
-        if cores <= 4:
-            return cores
-        return next(n for n in range(math.isqrt(cores - 1) + 1, cores + 1) if cores % n == 0)
-
-    def but(self: Self, **changes: Any) -> Self:
-        """A copy with these values, which are not checked again."""
-        changed = copy.copy(self)
-        vars(changed).update(changes)
-        return changed
-
-    def is_keyword(self, name: str) -> bool:
-        return name in self.settings and self.settings[name].origin == "keyword"
-
-    def quote(self, name: str) -> str:
-        """An option as the user gave it, for a message."""
-        value, origin = self.settings.get(name, (getattr(self, name), "keyword"))
-        return f"{name}={value!r}" + ("" if origin == "keyword" else f" (from {origin})")
-
-    def worker_flag(self, flag: str) -> str | None:
-        """The value of a flag in ``worker_extra_args``: empty if it has none, None if absent."""
-        words = shlex.split(" ".join(self.worker_extra_args))
-        for word, following in reversed(list(zip(words, [*words[1:], ""], strict=False))):
-            if word == flag or word.startswith(f"{flag}="):
-                return following if word == flag else word.partition("=")[2]
-        return None
-
-    @cached_property
-    def worker_threads(self) -> tuple[int, ...]:
-        """The threads of each worker on a node."""
-        typed_workers = self.worker_flag("--nworkers") or ""
-        typed_threads = self.worker_flag("--nthreads") or ""
-        count = int(typed_workers) if typed_workers.isdecimal() else 0
-        count = count or self.processes
-        if typed_threads.isdecimal() and int(typed_threads):
-            return (int(typed_threads),) * count
-        each, spare = divmod(min(self.cores, count * (self.threads or self.cores)), count)
-        return tuple(max(1, each + (rank < spare)) for rank in range(count))
-
     @property
-    def workers_per_job(self) -> int:
-        return len(self.worker_threads) * self.nodes
+    def time_limit(self) -> float:
+        """The seconds that a job may run; infinite with no walltime."""
+        return self.walltime.seconds if self.walltime else math.inf
 
     @cached_property
     def worker_resources(self) -> Mapping[str, float]:
@@ -334,7 +226,6 @@ class Options:
         return {**share, **self.resources, **typed} or configured
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class QueueOptions(Options):
     """The options of a scheduler that has queues and time limits."""
 

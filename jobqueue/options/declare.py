@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import inspect
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
+
+Self = TypeVar("Self", bound="Declared")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,43 @@ def option(parse: Callable[[Any], Any], doc: str, default: Any = None, **traits:
     declaration = Declaration(parse, doc, default, **traits)
     value = declaration.empty if default is None else parse(default)
     return dataclasses.field(default_factory=lambda: value, metadata={"option": declaration})
+
+
+class Setting(NamedTuple):
+    """A value as the user gave it."""
+
+    value: Any
+    #: "keyword", or its path in Dask's configuration.
+    origin: str
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Declared:
+    """Each subclass is a frozen dataclass, whose fields are made with `option`."""
+
+    #: The options that were set. The others have their defaults.
+    settings: Mapping[str, Setting] = dataclasses.field(default_factory=dict)
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
+
+    def settle(self, **derived: Any) -> None:
+        """In ``__post_init__``: fill in values that follow from others."""
+        vars(self).update(derived)
+
+    def but(self: Self, **changes: Any) -> Self:
+        """A copy with these values, which are not checked again."""
+        changed = copy.copy(self)
+        changed.settle(**changes)
+        return changed
+
+    def is_keyword(self, name: str) -> bool:
+        return name in self.settings and self.settings[name].origin == "keyword"
+
+    def quote(self, name: str) -> str:
+        """An option as the user gave it, for a message."""
+        value, origin = self.settings.get(name, (getattr(self, name), "keyword"))
+        return f"{name}={value!r}" + ("" if origin == "keyword" else f" (from {origin})")
 
 
 def declarations(options_class: type) -> dict[str, Declaration]:

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import difflib
-import json
 import logging
 import reprlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import timedelta
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-import dask.config
-
 from jobqueue.errors import OptionError
-from jobqueue.options.common import Options, Setting
-from jobqueue.options.declare import Declaration, declarations, yaml_key
+from jobqueue.options.common import Options
+from jobqueue.options.configured import as_typed, sections
+from jobqueue.options.declare import Declaration, Setting, declarations, yaml_key
 
 logger = logging.getLogger("jobqueue")
 
@@ -41,9 +37,9 @@ def resolve(options_class: type[O], section: str | None, keywords: Mapping[str, 
     """Take each option from its keyword, else the YAML's sections, else the flat YAML keys."""
     declared = declarations(options_class)
     layers = [_keyword_layer(declared, keywords)]
-    for path, content in _sections(keywords.get("config_name"), section):
+    for path, content in sections(keywords.get("config_name"), section):
         layers.append(_yaml_layer(declared, path, content))
-    return _build(options_class, layers)
+    return build(options_class, layers)
 
 
 def resolve_pool(base: O, pool: str, overrides: Mapping[str, Any]) -> O:
@@ -60,53 +56,20 @@ def resolve_pool(base: O, pool: str, overrides: Mapping[str, Any]) -> O:
     if layer.keys() & {"cores", "gpus"}:  # the inherited split was made for another shape
         inherited = {k: v for k, v in inherited.items() if k not in ("processes", "threads")}
         inherited.setdefault("cores", Setting(base.cores, "keyword"))
-    return _build(type(base), [layer, inherited], pool=pool)
+    return build(type(base), [layer, inherited], pool=pool)
 
 
-def restore(options_class: type[O], stored: Mapping[str, Any]) -> O:
-    """The options that `storable` gave, whatever the YAML says by now."""
-    return _build(
-        options_class, [{name: Setting(value, "keyword") for name, value in stored.items()}]
-    )
-
-
-def storable(options: Options, only: Iterable[str] | None = None) -> dict[str, Any]:
-    """The options that were set, as JSON values, but for those that may hold secrets."""
-    declared = declarations(type(options))
-    names = options.settings.keys() & (declared if only is None else only)
-    stored = {}
-    for name in sorted(name for name in names if not declared[name].private):
-        value, typed = getattr(options, name), options.settings[name].value
-        stored[name] = value if isinstance(value, Path) else "" if typed is None else typed
-    if only is None and options.pools:
-        pools = {
-            name: resolve_pool(options, name, own or {}) for name, own in options.pools.items()
-        }
-        stored["pools"] = {
-            name: storable(pool, _own_names(options, pool)) for name, pool in pools.items()
-        }
-    return dict(json.loads(json.dumps(stored, default=plain, skipkeys=True)))
-
-
-def _own_names(base: Options, pool: Options) -> list[str]:
-    return [
-        name for name, setting in pool.settings.items() if setting is not base.settings.get(name)
-    ]
-
-
-def plain(value: Any) -> Any:
-    """For JSON: a value in a form that its option reads back the same."""
-    if isinstance(value, timedelta):
-        return f"{value.total_seconds():f}s"
-    return list(value) if isinstance(value, Iterable) else str(value)
-
-
-def _build(options_class: type[O], layers: Sequence[Layer], **fixed: Any) -> O:
+def build(options_class: type[O], layers: Sequence[Layer], **fixed: Any) -> O:
+    """Check and parse each option, from the first of ``layers`` that sets it."""
     settings, checked = {}, {}
     for name, declaration in declarations(options_class).items():
         setting = next((layer[name] for layer in layers if name in layer), None)
         if setting is None:
             continue
+        if setting.origin != "keyword":
+            if declaration.check_yaml:
+                parsed(name, setting.value, declaration.check_yaml, setting.origin)
+            setting = as_typed(setting)
         settings[name] = setting
         if not _blank(setting.value):
             checked[name] = _parse(name, declaration, setting)
@@ -125,8 +88,6 @@ def parsed(name: str, value: Any, parse: Callable[[Any], T], origin: str = "keyw
 
 
 def _parse(name: str, declaration: Declaration, setting: Setting) -> Any:
-    if declaration.check_yaml and setting.origin != "keyword":
-        parsed(name, setting.value, declaration.check_yaml, setting.origin)
     if declaration.private:  # its value stays out of the error
         return parsed(name, ..., lambda _: declaration.parse(setting.value), setting.origin)
     return parsed(name, setting.value, declaration.parse, setting.origin)
@@ -163,27 +124,6 @@ def _unknown_keyword(keyword: str, value: Any, names: Iterable[str]) -> str:
         return f"{keyword} belongs to the Dask scheduler: pass scheduler_options={form!r}."
     near = difflib.get_close_matches(keyword, list(names), n=1)
     return f"{keyword} is not an option." + (f" Did you mean {near[0]}?" if near else "")
-
-
-def _sections(named: Any, own: str | None) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    root = _section("jobqueue", dask.config.config.get("jobqueue"))
-    # dask-jobqueue, if imported, fills the same sections with defaults that nobody chose.
-    foreign = dask.config.merge(*({"x": d.get("jobqueue", {})} for d in dask.config.defaults))
-    for name in dict.fromkeys(str(name) for name in (named, own) if name):
-        key = dask.config.canonical_name(name, dict(root))
-        if key not in root and name != own:
-            known = ", ".join(k for k, v in root.items() if isinstance(v, Mapping)) or "none"
-            raise OptionError(f"config_name={name!r} is not a section of jobqueue. Found: {known}.")
-        unchosen = foreign.get("x", {}).get(key, {})
-        content = _section(f"jobqueue.{name}", root.get(key)).items()
-        yield f"jobqueue.{name}", {k: v for k, v in content if (k, v) not in unchosen.items()}
-    yield "jobqueue", root
-
-
-def _section(path: str, content: Any) -> Mapping[str, Any]:
-    if content is not None and not isinstance(content, Mapping):
-        raise OptionError(f"{path} must be a mapping of options, not {_brief.repr(content)}.")
-    return content or {}
 
 
 def _yaml_layer(

@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
-from datetime import timedelta
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ def anything(value: Any) -> Any:
 def _string(value: Any) -> str:
     if isinstance(value, bool):
         raise ValueError("expected text; in YAML, put quotes around words such as no and on")
-    if not isinstance(value, str | os.PathLike | numbers.Real):
+    if not isinstance(value, str | os.PathLike | numbers.Real | date):
         raise ValueError(f"expected text, not a {type(value).__name__}")
     return str(value).lstrip("\ufeff")
 
@@ -70,9 +70,11 @@ def boolean(value: Any) -> bool:
 
 
 def duration(value: Any) -> float:
-    """Seconds, from a number, a ``timedelta``, or text such as ``"90s"`` and ``"1h 30m"``."""
+    """Seconds, from a number, a ``timedelta``, or text such as ``"1h 30m"`` and ``"1:30:00"``."""
     if isinstance(value, timedelta):
         seconds = value.total_seconds()
+    elif isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}(:[0-5]?[0-9]){1,2}", value):
+        seconds = sum(int(n) * 60**power for power, n in enumerate(reversed(value.split(":"))))
     elif isinstance(value, str) and re.search(r"[a-df-zA-DF-Z]", value):
         part = r"(\d{1,12}(?:\.\d{1,12})?) ?([a-zA-Z]{1,12}) ?"
         try:

@@ -16,7 +16,7 @@ from jobqueue import errors
 from jobqueue.errors import JobQueueError
 from jobqueue.jobs import Ending, Job, JobState
 from jobqueue.link import Link
-from jobqueue.options.resolve import plain
+from jobqueue.options.stored import plain
 from jobqueue.scaling.controls import Controls
 from jobqueue.scaling.waiting import WorkersTimeoutError
 from jobqueue.snapshot import Failure, PoolSnapshot, Sample, Snapshot

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from jobqueue import JobQueueCluster, OptionError, SLURMCluster
-from jobqueue.options.resolve import restore, storable
+from jobqueue.options.stored import restore, storable
 
 
 def options(**keywords):
@@ -127,7 +127,7 @@ def test_defaults_that_dask_jobqueue_registers_hide_nothing(monkeypatch):
         ({"walltime": "-5m"}, "walltime='-5m'"),
         ({"worker_extra_args": "--name 'x"}, "worker_extra_args"),
         ({"log_directory": "/scratch/$NOT_SET/logs"}, "NOT_SET is not set"),
-        ({"job_extra_directives": ["--array=1-4"]}, "cannot set --array"),
+        ({"job_extra_directives": ["--array=1-4"]}, "cannot ask for an array"),
         *(({name: "a\nb"}, "line break") for name in ("queue", "account", "job_name", "name")),
     ],
 )
@@ -238,3 +238,54 @@ def test_help_and_completion_show_every_option():
 def test_the_base_class_is_abstract():
     with pytest.raises(NotImplementedError, match="abstract"):
         JobQueueCluster(cores=1, memory="1GB")
+
+
+@pytest.fixture
+def saved(home, monkeypatch):
+    """Save a file, and have Dask read it."""
+
+    def save(text, name="jobqueue.yaml"):
+        (home / name).write_text(text)
+        configure(text)
+
+    monkeypatch.setattr(dask.config, "paths", [str(home)])
+    return save
+
+
+@pytest.mark.parametrize("typed", ["0123", "1.10", "1_000", "0x1F", "12:30", "2024-01-02", "123"])
+def test_text_that_yaml_reads_as_a_number_stays_as_it_was_typed(saved, typed):
+    saved(f"""
+    base: &base
+      account: {typed}
+    jobqueue:
+      slurm:
+        <<: *base
+        job_extra_directives: [--qos, {typed}, {{comment: {typed}}}]
+        pools:
+          other:
+            queue: {typed}
+    """)
+    cluster = SLURMCluster.unstarted(cores=1, memory="1GB")
+    assert cluster.options.account == cluster.pool_options["other"].queue == typed
+    assert cluster.options.job_extra_directives == (f"--qos {typed}", f"--comment={typed}")
+
+
+def test_unquoted_times_in_a_file_keep_their_meaning(saved):
+    saved("""
+    jobqueue:
+      idle-timeout: 2:00:00
+      drain-timeout: 1:30
+      job-extra-directives: {time: 12:00:00}
+      scheduler-job: {walltime: 8:00:00, cores: 2}
+    """)
+    found = options()
+    assert (found.idle_timeout, found.drain_timeout) == (7200, 90)
+    assert found.job_extra_directives == ("--time=12:00:00",)
+    assert found.scheduler_job == {"walltime": "8:00:00", "cores": 2}
+
+
+def test_what_overrides_a_file_is_not_read_from_that_file(saved):
+    saved("jobqueue: {account: 0123, queue: 0123}", "a.yaml")
+    saved("jobqueue: {account: 83}", "b.yaml")
+    dask.config.set({"jobqueue.queue": 7})
+    assert (options().account, options().queue) == ("83", "7")

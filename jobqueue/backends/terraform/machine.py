@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import codecs
-import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -34,7 +33,6 @@ class Machine:
         self._job = job
         self._output = output
         self._slots = slots
-        self._limit = job.walltime.seconds if job.walltime else math.inf
         self._started: float | None = None
         self._is_up = False
         self._silent = asyncio.Event()  # while no relay is connected
@@ -58,7 +56,7 @@ class Machine:
                     self.end(Ending.FAILED, f"Terraform {verb}: {summary}")
                 return
         self._is_up = True
-        await asyncio.sleep(self._started + self._limit - time.monotonic())
+        await asyncio.sleep(self._started + self._job.time_limit - time.monotonic())
         self.end(Ending.TIMEOUT, "its walltime is over")
 
     async def listen(self, relay: Comm) -> None:
@@ -119,4 +117,6 @@ class Machine:
             return report._replace(reason="other machines are being created")
         if not self._is_up:
             return report._replace(reason=progress or "planning")
-        return report._replace(state=RUNNING, elapsed=elapsed, time_left=self._limit - elapsed)
+        return report._replace(
+            state=RUNNING, elapsed=elapsed, time_left=self._job.time_limit - elapsed
+        )

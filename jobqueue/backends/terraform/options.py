@@ -6,7 +6,6 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +47,6 @@ def _variables(value: Any) -> dict[str, Any]:
         raise ValueError("expected text, numbers, booleans, lists and mappings") from None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class TerraformOptions(Options):
     cores: int = option(values.whole(1), "Cores of one machine. By default, its instance type's.")
     memory: int = option(
@@ -126,12 +124,11 @@ class TerraformOptions(Options):
             raise OptionError(f"instance_type is required, as in instance_type={example!r}.")
         if size := size_of(self.instance_type):
             share = int(size.gibibytes * 2**30 * _WORKERS_SHARE)
-            object.__setattr__(self, "cores", self.cores or size.cores)
-            object.__setattr__(self, "memory", self.memory or share)
+            self.settle(cores=self.cores or size.cores, memory=self.memory or share)
         elif not (self.cores and self.memory):
             raise OptionError(f"Give the cores and memory of {self.quote('instance_type')}.")
         if not (self.python or self.container):
-            object.__setattr__(self, "python", f"{ENVIRONMENT}/bin/python")
+            self.settle(python=f"{ENVIRONMENT}/bin/python")
         if self.packages and not self.installs_python:
             raise OptionError("packages cannot be added to the environment that you have named.")
         if self.cloud == "azure":

@@ -8,11 +8,12 @@ from __future__ import annotations
 import math
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime, timezone
 from itertools import chain, pairwise
 
+from jobqueue.backends.answers import JobNumber, whole
 from jobqueue.batch.command import Answer
 from jobqueue.errors import JobQueueError
 from jobqueue.jobs import CANCELLING, ENDED, HELD, QUEUED, RUNNING, SUSPENDED, Ending, Report
@@ -50,7 +51,7 @@ def shell_status(code: int) -> int | None:
     return None if code < 0 else code - 128 if code > 256 else code
 
 
-def read_status(answer: Answer, job_number: Callable[[str, int], int | None]) -> Iterator[Report]:
+def status(answer: Answer, job_number: JobNumber) -> Iterator[Report]:
     held_arrays: dict[str, Report] = {}
     for job_id, text in _records(answer):
         array, index = split_id(job_id)
@@ -101,12 +102,12 @@ def _report(job_id: str, job: Mapping[str, str]) -> Report:
 
 
 def _with_ending(report: Report, job: Mapping[str, str]) -> Report:
-    status = job.get("Exit_status") or job.get("exit_status") or ""
+    code = whole(job.get("Exit_status") or job.get("exit_status"))
     if not report.host:  # it never ran
         return report._replace(ending=Ending.CANCELLED)
-    if not re.fullmatch(r"-?[0-9]{1,9}", status):
+    if code is None:
         return report
-    code, endings = int(status), TORQUE_ENDINGS if "exit_status" in job else _PBS_ENDINGS
+    endings = TORQUE_ENDINGS if "exit_status" in job else _PBS_ENDINGS
     deleted = job.get("substate") == "91" or code == 271
     ending = Ending.CANCELLED if deleted else Ending.FAILED if code else Ending.COMPLETED
     reason = f"{report.reason}; exit status {code}".lstrip("; ") if code < 0 else report.reason

@@ -11,6 +11,7 @@ from xml.etree.ElementTree import Element
 
 from toolz import groupby
 
+from jobqueue.backends.answers import JobNumber, xml_elements
 from jobqueue.batch.command import Answer
 from jobqueue.jobs import CANCELLING, ENDED, HELD, QUEUED, RUNNING, SUSPENDED, Ending, Report
 from jobqueue.options import MAX_JOBS
@@ -21,7 +22,22 @@ _COMPLAINT = rf"{GONE}|denied|invalid|can not|privileges|permission"
 _STATES = {"d": CANCELLING, "E": HELD, "sST": SUSPENDED, "rt": RUNNING, "h": HELD, "qw": QUEUED}
 
 
-def listed(entry: Element, first_number: int) -> list[Report]:
+def status(answer: Answer, job_number: JobNumber) -> Iterator[Report]:
+    for entry in xml_elements(answer, "job_info", "job_list"):
+        if (number := job_number(entry.findtext("JB_name", ""), 0)) is not None:
+            yield from _listed(entry, number)
+        else:  # not ours, but each report gives the event loop a chance to turn
+            yield Report(entry.findtext("JB_job_number", ""), None)
+
+
+def details(answer: Answer, missing: set[str], job_number: JobNumber) -> Iterator[Report]:
+    for record in re.split(r"(?m)^={20,}\r?$", answer.stdout):
+        yield from _errors(record, job_number(record, 0))
+        if (ended := _accounted(record)) and ended.id in missing:
+            yield ended
+
+
+def _listed(entry: Element, first_number: int) -> list[Report]:
     """The jobs in one entry of ``qstat -xml -r``, which may stand for many tasks of an array."""
     job, code = entry.findtext("JB_job_number", ""), entry.findtext("state", "")
     state = next((state for letters, state in _STATES.items() if set(letters) & set(code)), None)
@@ -42,7 +58,7 @@ def listed(entry: Element, first_number: int) -> list[Report]:
     return [_for_task(report, task) for task in _tasks(entry.findtext("tasks", ""))] or [report]
 
 
-def errors(text: str, first_number: int | None) -> Iterator[Report]:
+def _errors(text: str, first_number: int | None) -> Iterator[Report]:
     """Why tasks are in the error state, from one job's part of ``qstat -j``."""
     if job := re.search(r"(?m)^job_number: +([0-9]+)", text):
         is_array = "job-array tasks:" in text
@@ -51,16 +67,16 @@ def errors(text: str, first_number: int | None) -> Iterator[Report]:
             yield _for_task(report, int(task)) if is_array else report
 
 
-def accounted(text: str) -> Report | None:
+def _accounted(text: str) -> Report | None:
     """How a job ended, from a record of qacct."""
     record = dict(re.findall(r"(?m)^(\w+) +(.*\S)", text))
-    failed, status, wallclock = (
+    failed, exited, wallclock = (
         re.match(r"([0-9]{1,12})[ :]*(.*)", record.get(key, ""))
         for key in ("failed", "exit_status", "ru_wallclock")
     )
-    if not (failed and status and wallclock) or failed[1] == "25":  # 25: it was requeued
+    if not (failed and exited and wallclock) or failed[1] == "25":  # 25: it was requeued
         return None
-    code, elapsed, words = int(status[1]), int(wallclock[1]), failed[2]
+    code, elapsed, words = int(exited[1]), int(wallclock[1]), failed[2]
     limits = re.findall(r"\b[hs]_rt=([0-9]{1,12})\b", record.get("category", ""))
     if failed[1] == "0":
         ending, words = Ending.FAILED if code else Ending.COMPLETED, ""
@@ -71,7 +87,7 @@ def accounted(text: str) -> Report | None:
         ending = Ending.OUT_OF_MEMORY if memory else Ending.TIMEOUT
     elif failed[1] == "100":
         ending = Ending.CANCELLED if code in (137, 140) else Ending.FAILED  # qdel's two signals
-        words = f"ended by a signal {status[2]}".strip()
+        words = f"ended by a signal {exited[2]}".strip()
     else:
         ending = Ending.FAILED
     task = record.get("taskid", "")

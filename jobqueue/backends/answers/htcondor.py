@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 
-from jobqueue.batch.answers import xml_elements
+from jobqueue.backends.answers import JobNumber, whole, xml_elements
 from jobqueue.batch.command import Answer
 from jobqueue.errors import JobQueueError
 from jobqueue.jobs import CANCELLING, ENDED, HELD, QUEUED, RUNNING, SUSPENDED, Ending, Report
@@ -23,20 +23,20 @@ ATTRIBUTES = ",".join(_TIME_LIMITS) + (
 )
 
 
-def read(answer: Answer) -> Iterator[dict[str, str]]:
+def status(answer: Answer, job_number: JobNumber) -> Iterator[Report]:
     for element in xml_elements(answer, "classads", "c"):
         ad = {item.get("n", ""): item.findtext("*", "") for item in element}
         if not re.fullmatch(r"[0-9]+\.[0-9]+", f"{ad.get('ClusterId')}.{ad.get('ProcId')}"):
             raise JobQueueError(f"{answer.program} listed a job with no id: {answer.words}")
-        yield ad
+        number = job_number(ad.get("JobqueueLabel", ""), int(ad["ProcId"]))
+        yield _report(ad)._replace(number=number)
 
 
-def report(ad: Mapping[str, str]) -> Report:
+def _report(ad: Mapping[str, str]) -> Report:
     """From a job's ClassAd, in the queue or in the history."""
 
     def number(name: str) -> int | None:
-        found = re.fullmatch(r"([0-9]{1,12})(?:\.[0-9]*)?", ad.get(name, ""))
-        return int(found[1]) if found else None
+        return whole(ad.get(name))
 
     job_id, state = f"{ad['ClusterId']}.{ad['ProcId']}", _STATES.get(number("JobStatus") or 0)
     host = ad.get("RemoteHost", ad.get("LastRemoteHost", "")).rpartition("@")[2]

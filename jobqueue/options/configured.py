@@ -1,0 +1,86 @@
+"""What Dask's configuration holds under ``jobqueue``, as the user meant it."""
+
+import reprlib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import date
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import dask.config
+import yaml
+
+from jobqueue.errors import OptionError
+from jobqueue.options.declare import Setting
+
+
+def sections(named: Any, own: str | None) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """The path and content of ``config_name``'s section, the scheduler's, and the flat keys."""
+    root = _section("jobqueue", dask.config.config.get("jobqueue"))
+    # dask-jobqueue, if imported, fills the same sections with defaults that nobody chose.
+    foreign = dask.config.merge(*({"x": d.get("jobqueue", {})} for d in dask.config.defaults))
+    for name in dict.fromkeys(str(name) for name in (named, own) if name):
+        key = dask.config.canonical_name(name, dict(root))
+        if key not in root and name != own:
+            known = ", ".join(k for k, v in root.items() if isinstance(v, Mapping)) or "none"
+            raise OptionError(f"config_name={name!r} is not a section of jobqueue. Found: {known}.")
+        unchosen = foreign.get("x", {}).get(key, {})
+        content = _section(f"jobqueue.{name}", root.get(key)).items()
+        yield f"jobqueue.{name}", {k: v for k, v in content if (k, v) not in unchosen.items()}
+    yield "jobqueue", root
+
+
+def _section(path: str, content: Any) -> Mapping[str, Any]:
+    if content is not None and not isinstance(content, Mapping):
+        raise OptionError(f"{path} must be a mapping of options, not {reprlib.repr(content)}.")
+    return content or {}
+
+
+def as_typed(setting: Setting) -> Setting:
+    """Undo YAML's reading of 0123 as 83, of 1.10 as 1.1, and of 8:00:00 as 28800."""
+    if isinstance(setting.value, str):
+        return setting
+    typed = dask.config.get(setting.origin, None, dask.config.merge(*_typed_files()))
+    if typed is None or (value := _restored(setting.value, typed)) == setting.value:
+        return setting
+    return Setting(value, setting.origin)
+
+
+def _restored(value: Any, typed: Any) -> Any:
+    if isinstance(value, dict) and isinstance(typed, dict):
+        keys = {key: dask.config.canonical_name(str(key), typed) for key in value}
+        return {key: _restored(value[key], typed.get(name)) for key, name in keys.items()}
+    if isinstance(value, list) and isinstance(typed, list) and len(value) == len(typed):
+        return list(map(_restored, value, typed))
+    # A variable, or the program, may have set another value since the file was read.
+    is_same = isinstance(typed, _Figure) and isinstance(value, int | float | date)
+    return (
+        str(typed) if is_same and str(value) != typed and yaml.safe_load(typed) == value else value
+    )
+
+
+def _typed_files() -> Iterator[dict[str, Any]]:
+    for place in map(Path, dask.config.paths):
+        for path in [place, *sorted(place.glob("*.y*ml"))]:
+            with suppress(OSError, ValueError, yaml.YAMLError):  # Dask reports a malformed file
+                if "jobqueue" in (text := path.read_text()):
+                    yield _typed(text)
+
+
+@lru_cache(16)
+def _typed(text: str) -> dict[str, Any]:
+    content = yaml.load(text, _Loader)
+    return {"jobqueue": content.get("jobqueue")} if isinstance(content, dict) else {}
+
+
+class _Figure(str):
+    """Text that YAML would read as a number or a date."""
+
+
+class _Loader(yaml.SafeLoader):
+    pass
+
+
+for _tag in ("int", "float", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: _Figure(node.value))
