@@ -18,6 +18,7 @@ from jobqueue.access import folder
 from jobqueue.access.credentials import Credentials
 from jobqueue.access.record import Record, retire_record
 from jobqueue.batch.dialect import Dialect, OptionsT
+from jobqueue.batch.guardian import Guardian
 from jobqueue.batch.scheduler import CommandScheduler
 from jobqueue.batch.system import BatchSystem
 from jobqueue.errors import OptionError, UnsupportedError
@@ -25,7 +26,7 @@ from jobqueue.launch import Contact, NodeStarter, worker_command
 from jobqueue.options import DEFAULT_POOL, Options, values
 from jobqueue.options.declare import declarations
 from jobqueue.options.resolve import resolve, resolve_pool
-from jobqueue.options.stored import restore
+from jobqueue.options.stored import restore, storable
 
 Self = TypeVar("Self", bound="Blueprint[Any]")
 
@@ -208,12 +209,35 @@ class Blueprint(Dialect[OptionsT]):
     def log_folder(self, job: OptionsT) -> Path:
         return job.log_directory or self.folder
 
-    # Cleaning up from another process
+    # For other processes
 
-    def twin(self: Self, kind: type[Any] | None = None) -> Self:
+    def record(self, addresses: Iterable[str]) -> Record:
+        """What `restored` needs."""
+        kind = _importable(type(self))
+        return Record(
+            tag=self.tag,
+            name=self.contact.name,
+            type=f"{kind.__module__}:{kind.__qualname__}",
+            folder=str(self.folder),
+            addresses=list(dict.fromkeys(addresses)),
+            credentials=self.credentials.for_clients,
+            options=storable(self.options),
+            worker_address=self.contact.address,
+            worker_flags=dict(self.contact.flags),
+        )
+
+    def post_guardian(self) -> Guardian:
+        """Have `clean_up` called if this process ends first."""
+        log = self.folder / "guardian.log"
+        try:
+            return Guardian(self._twin(type(self)).clean_up, log)
+        except Exception:  # a class from a notebook may hold what cannot be pickled
+            return Guardian(self._twin(_importable(type(self))).clean_up, log)
+
+    def _twin(self: Self, kind: type[Self]) -> Self:
         """A copy with no live object in it, which can be pickled."""
         private = {n: d for n, d in declarations(self.options_class).items() if d.private}
-        twin: Self = object.__new__(kind or type(self))
+        twin = object.__new__(kind)
         twin.tag, twin.folder, twin.cancel_command = self.tag, self.folder, self.cancel_command
         settings = {n: s for n, s in self.options.settings.items() if n not in private}
         blanks: dict[str, Any] = {n: declared.empty for n, declared in private.items()}
@@ -232,7 +256,7 @@ class Blueprint(Dialect[OptionsT]):
         return left
 
 
-def importable(kind: type[Any]) -> type[Any]:
+def _importable(kind: type[Any]) -> type[Any]:
     """The nearest class in ``kind``'s ancestry that another process can import."""
 
     def is_importable(ancestor: type[Any]) -> bool:

@@ -58,10 +58,8 @@ class JobQueueCluster(Lifecycle[OptionsT]):
 
     def __init__(self, n_workers: int = 0, **options: Any) -> None:
         self._configure({"n_workers": n_workers, **options})
-        if self.options.detach or self.options.scheduler_job:
-            self.run_with(Attachment(self))
-        else:
-            self.run_with(Runtime(self))
+        elsewhere = self.options.detach or self.options.scheduler_job
+        self.run_with(Attachment(self) if elsewhere else Runtime(self))
 
     @classmethod
     def from_name(
@@ -151,7 +149,7 @@ class JobQueueCluster(Lifecycle[OptionsT]):
     @property
     def _adaptive(self) -> Adaptive | None:
         """Where Dask and its tools look for the default pool's ``Adaptive``."""
-        return self._link.adaptive(DEFAULT_POOL) if isinstance(self._link, Runtime) else None
+        return self._link.adaptive(DEFAULT_POOL)
 
     @_adaptive.setter
     def _adaptive(self, value: None) -> None:

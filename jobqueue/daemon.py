@@ -48,7 +48,7 @@ async def _until_idle(runtime: Runtime, idle_timeout: float | None) -> None:
         if scheduler.client_comms or awaits_jobs:
             busy_at = time.time()
         requests = (pool.requested_at for pool in runtime.table.pools.values())
-        busy_at = max(busy_at, runtime.plugin.last_activity, *requests)
+        busy_at = max(busy_at, runtime.crew.last_activity, *requests)
         if idle_timeout and time.time() - busy_at > idle_timeout:
             logging.getLogger("jobqueue").warning(
                 "Stopping after idle_timeout with no client and no work."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
@@ -83,16 +83,6 @@ class Report(NamedTuple):
     alias: str | None = None
 
 
-class Load(NamedTuple):
-    """What a job's workers have in hand."""
-
-    #: It hosts an actor or takes part in a shuffle, and neither can move.
-    pinned: bool = False
-    tasks: int = 0
-    nbytes: int = 0
-    results: int = 0
-
-
 @dataclass(slots=True, eq=False, repr=False)
 class Job:
     """One batch job of a cluster. Times are seconds since the epoch."""
@@ -120,22 +110,6 @@ class Job:
     deadline: float | None = None
     ended_at: float | None = None
 
-    #: How many of its launchers, one for each node, are in touch.
-    launchers: int = 0
-    #: Enough of its workers have connected for it to take over from another job.
-    ready: bool = False
-    #: Its deadline is near, so a replacement is wanted.
-    expiring: bool = False
-    #: It is leaving unasked. It keeps its place until the scheduler says why.
-    lost: bool = False
-    #: It was sent a signal that announces its end.
-    signalled: bool = False
-    #: When to stop waiting for it to leave its present state, and cancel it.
-    due: float | None = None
-    #: How many status answers in a row have left it out.
-    misses: int = 0
-    load: Load = field(default=Load())
-
     def move(self, state: JobState, reason: str = "") -> None:
         if state is not self.state and state not in _NEXT_STATES[self.state]:
             raise ValueError(f"Job {self.id} cannot go from {self.state} to {state}")
@@ -143,12 +117,16 @@ class Job:
 
     def log(self, lines: int | None = None) -> str:
         """The job's output: the last ``lines`` lines, and at most 1 MiB of each file."""
-        text = "".join(map(_tail, self.log_paths))
-        return text if lines is None else "\n".join(text.splitlines()[::-1][:lines][::-1])
+        return read_logs(self.log_paths, lines)
 
     def __repr__(self) -> str:
         reason = f" ({self.reason})" if self.reason else ""
         return f"<Job {self.id or self.number}: {self.state}{reason}, {len(self.workers)} workers>"
+
+
+def read_logs(paths: Sequence[Path], lines: int | None = None) -> str:
+    text = "".join(map(_tail, paths))
+    return text if lines is None else "\n".join(text.splitlines()[::-1][:lines][::-1])
 
 
 def _tail(path: Path) -> str:

@@ -21,8 +21,6 @@ from jobqueue.batch.dialect import OptionsT
 from jobqueue.blueprint import Blueprint
 from jobqueue.errors import JobQueueError
 from jobqueue.link import Link
-from jobqueue.options import DEFAULT_POOL
-from jobqueue.runtime import Runtime
 
 Self = TypeVar("Self", bound="Lifecycle[Any]")
 
@@ -42,8 +40,6 @@ class Lifecycle(Blueprint[OptionsT], Cluster):
         """Turn an unstarted cluster into one that ``link`` runs."""
         options, self._link = self.options, link
         loader.install()
-        if options.n_workers and isinstance(link, Runtime):
-            link.call("scale", DEFAULT_POOL, {"n_workers": options.n_workers})
         self._starting: asyncio.Task[None] | None = None
         Cluster.__init__(self, options.asynchronous, options.loop, True, self.contact.name)
         if not self.called_from_running_loop:
@@ -71,10 +67,6 @@ class Lifecycle(Blueprint[OptionsT], Cluster):
         self.name, self._dashboard_link = snapshot.name, snapshot.dashboard_link
         arguments = self._link.security.get_connection_args("client")
         self.scheduler_comm = rpc(snapshot.address, connection_args=arguments)
-        if isinstance(self._link, Runtime):
-            self._link.scheduler.set_metadata(
-                keys=["cluster-manager-info"], value=self._cluster_info
-            )
         self.status = Status.running
 
     async def _tidy_when_closed(self) -> None:
@@ -97,7 +89,7 @@ class Lifecycle(Blueprint[OptionsT], Cluster):
         if self._starting is None:
             self.status = Status.closed
             return
-        if not isinstance(self._link, Runtime):  # it may be waiting in a queue
+        if self._link.may_cancel_start:
             self._starting.cancel()
         await asyncio.wait([self._starting])
         was_running = self.status is Status.running

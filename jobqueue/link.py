@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from distributed import Scheduler, Security
+from distributed import Adaptive, Scheduler, Security
 
 from jobqueue.jobs import Job
 from jobqueue.snapshot import Snapshot
@@ -17,6 +17,8 @@ class Link(Protocol):
 
     #: Set once this link has closed, at whoever's request.
     closed: asyncio.Event
+    #: Closing need not wait for `start`, which may be waiting in a queue.
+    may_cancel_start: bool
 
     async def start(self) -> None: ...
 
@@ -29,6 +31,9 @@ class Link(Protocol):
     def adapt(self, pool: str, arguments: Mapping[str, Any], kind: type) -> Any:
         """Give the new ``Adaptive``, with an awaitable for its taking effect or else None."""
 
+    def adaptive(self, pool: str) -> Adaptive | None:
+        """The pool's ``Adaptive``, if it has one in this process."""
+
     @property
     def scheduler(self) -> Scheduler: ...
 
@@ -37,9 +42,9 @@ class Link(Protocol):
 
     def snapshot(self) -> Snapshot: ...
 
-    def jobs(self) -> dict[str, Job]: ...
+    def jobs(self) -> Mapping[str, Job]: ...
 
-    def ended_jobs(self) -> dict[str, Job]: ...
+    def ended_jobs(self) -> Mapping[str, Job]: ...
 
     def identity(self) -> dict[str, Any]:
         """As ``Scheduler.identity``, but with each worker as it was when it connected."""

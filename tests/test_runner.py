@@ -16,8 +16,8 @@ from distributed import Client
 from support import output, until
 
 from jobqueue import JobQueueError, SLURMRunner
-from jobqueue.ranks import SchedulerFile
 from jobqueue.runner import WorldTooSmallException
+from jobqueue.runner.ranks import SchedulerFile
 
 PREAMBLE = """
 import asyncio, json, os, sys, time

@@ -9,11 +9,12 @@ import secrets
 import shutil
 import time
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import resources
 from pathlib import Path
-from typing import Any
+
+import dask.config
 
 from jobqueue.errors import JobQueueError
 
@@ -55,8 +56,13 @@ def write_private(path: Path, text: str) -> None:
     draft.replace(path)
 
 
-def stage_launcher(folder: Path, settings: Mapping[str, Any]) -> None:
+def stage_launcher(
+    folder: Path, tag: str, addresses: Sequence[str], tls: Mapping[str, str]
+) -> None:
     """Copy ``jobqueue.worker`` into a zip application, so that nodes need not have jobqueue."""
+    wanted = dask.config.get("distributed.nanny.pre-spawn-environ")
+    environ = {name: str(value) for name, value in wanted.items() if value is not None}
+    settings = {"tag": tag, "addresses": addresses, "tls": tls, "environ": environ}
     with zipfile.ZipFile(folder / LAUNCHER, "w") as archive:
         archive.writestr("__main__.py", "from jobqueue_worker.start import main\n\nmain()\n")
         archive.writestr("jobqueue_worker/settings.json", json.dumps(settings))

@@ -36,6 +36,11 @@ def _drop_pipes() -> None:
 os.register_at_fork(after_in_child=_drop_pipes)
 
 
+def same_imports() -> dict[str, str]:
+    """An environment in which a new interpreter finds the modules that this one does."""
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+
+
 class Guardian:
     """Calls ``order`` when its pipe closes, as it does however this process ends."""
 
@@ -43,14 +48,13 @@ class Guardian:
         line = base64.b64encode(cloudpickle.dumps(order)) + b"\n"
         listening, self._pipe = os.pipe()
         _pipes.add(self._pipe)
-        search_path = os.pathsep.join(map(os.path.abspath, sys.path))
         with open(listening, "rb") as stdin, log.open("ab") as output:
             subprocess.run(
                 ["/bin/sh", "-c", _WAIT, sys.executable, _OBEY],
                 stdin=stdin,
                 stdout=output,
                 stderr=output,
-                env={**os.environ, "PYTHONPATH": search_path},
+                env=same_imports(),
                 start_new_session=True,
                 check=True,
             )

@@ -14,9 +14,8 @@ from distributed import Client
 from distributed.versions import get_versions
 
 from jobqueue.core import JobQueueCluster
-from jobqueue.errors import JobQueueError
+from jobqueue.errors import JobQueueError, indented
 from jobqueue.jobs import ENDED, Job
-from jobqueue.scaling.failures import indented
 
 _TRANSFER_PATIENCE = 30.0
 _COMMAND_NOT_RUN = (126, 127)

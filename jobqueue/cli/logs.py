@@ -13,7 +13,7 @@ from jobqueue.access.record import Record
 from jobqueue.cli.looking import find
 from jobqueue.core import JobQueueCluster
 from jobqueue.errors import JobQueueError
-from jobqueue.jobs import Job
+from jobqueue.jobs import read_logs
 from jobqueue.views.summary import printable
 
 _CHUNK = 2**20
@@ -69,7 +69,7 @@ def _logs_in(folder: Path, job_id: str | None) -> list[Path]:
 
 def _print(path: Path, lines: int | None) -> None:
     if lines:
-        click.echo(printable(Job(0, log_paths=[path]).log(lines)))
+        click.echo(printable(read_logs([path], lines)))
         return
     with path.open(errors="replace") as file:
         for chunk in iter(partial(file.read, _CHUNK), ""):

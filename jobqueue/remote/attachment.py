@@ -15,12 +15,13 @@ from distributed.core import rpc
 from distributed.utils import sync
 from tornado.ioloop import IOLoop
 
+from jobqueue import wire
 from jobqueue.access.record import Record, record_in, retire_record
 from jobqueue.blueprint import Blueprint
 from jobqueue.errors import JobQueueError, UnsupportedError
 from jobqueue.jobs import Job
 from jobqueue.launch import Contact
-from jobqueue.remote import registry, wire
+from jobqueue.remote import registry
 from jobqueue.remote.detach import start_elsewhere
 from jobqueue.snapshot import Snapshot
 
@@ -43,6 +44,8 @@ class RemoteAdaptive(Adaptive):
 class Attachment:
     """A `Link` whose cluster lives on when it closes. With no record, it starts one."""
 
+    may_cancel_start = True
+
     def __init__(self, blueprint: Blueprint[Any], record: Record | None = None) -> None:
         self.closed = asyncio.Event()
         self.security = Security()
@@ -62,9 +65,7 @@ class Attachment:
         record = self._record = self._given or await start_elsewhere(self._blueprint)
         self._blueprint.contact = Contact(record.name, record.worker_address, record.worker_flags)
         self._scheduler: rpc = await registry.connect(record, _READ_PATIENCE)
-        self._scheduler.timeout = (
-            1  # it was there a moment ago, so a refusal means that it has gone
-        )
+        self._scheduler.timeout = 1  # it has answered, so a refusal now means that it has gone
         self.security = registry.security_for(record)
         self._loop = IOLoop.current()
         self._connected.set()
@@ -136,6 +137,9 @@ class Attachment:
             adaptive.minimum, adaptive.maximum = await request
 
         return adaptive, self._spawn(learn_limits())
+
+    def adaptive(self, pool: str) -> None:
+        return None
 
     # Reading
 

@@ -17,14 +17,14 @@ import dask.config
 
 from jobqueue.access import folder
 from jobqueue.access.record import Record, record_in
+from jobqueue.batch.guardian import same_imports
 from jobqueue.batch.system import BatchSystem, NotSubmitted
 from jobqueue.blueprint import Blueprint
-from jobqueue.errors import JobQueueError, OptionError
-from jobqueue.jobs import ENDED, Job
+from jobqueue.errors import JobQueueError, OptionError, indented
+from jobqueue.jobs import ENDED, read_logs
 from jobqueue.options import Options
 from jobqueue.options.resolve import resolve_pool
 from jobqueue.remote import registry
-from jobqueue.scaling.failures import indented
 
 #: Holds any credentials that the user gave, so it is named to be removed with the others.
 ORDER = "order.pem"
@@ -76,7 +76,7 @@ async def _as_process(blueprint: Blueprint[Any]) -> Record:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=output,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            env=same_imports(),
             start_new_session=True,
         )
     try:
@@ -87,7 +87,7 @@ async def _as_process(blueprint: Blueprint[Any]) -> Record:
         raise
     if record := record_in(blueprint.folder):
         return record
-    tail = indented(Job(0, log_paths=[log]).log(_LOG_LINES))
+    tail = indented(read_logs([log], _LOG_LINES))
     raise JobQueueError(f"The detached cluster did not start. The end of {log}:\n{tail}")
 
 
@@ -127,6 +127,6 @@ async def _check_job(batch: BatchSystem, job: Options, job_id: str) -> None:
     report = reports.get(job_id)
     if report is None or report.state is ENDED or report.stuck:
         paths = batch.log_paths(job, job_id, report.alias if report else None)
-        tail = indented(Job(0, log_paths=paths).log(_LOG_LINES) or "(no log)")
+        tail = indented(read_logs(paths, _LOG_LINES) or "(no log)")
         why = f" ({report.reason})" if report and report.reason else ""
         raise JobQueueError(f"The scheduler job {job_id} failed{why}. The end of its log:\n{tail}")

@@ -14,11 +14,12 @@ from distributed.comm import get_address_host_port
 from distributed.core import rpc
 from distributed.security import Security
 
+from jobqueue import wire
 from jobqueue.access.record import HEARTBEAT, Record, process_space, records
 from jobqueue.backends.loader import cluster_class
 from jobqueue.errors import JobQueueError
-from jobqueue.remote import wire
 from jobqueue.snapshot import Snapshot
+from jobqueue.worker.race import first_to_answer
 
 LONGEST_SILENCE = 10 * HEARTBEAT
 ANSWER_PATIENCE = 5.0
@@ -38,9 +39,10 @@ def security_for(record: Record) -> Security:
 async def connect(record: Record, patience: float = ANSWER_PATIENCE) -> rpc:
     """A connection to the cluster's scheduler, at the first of its addresses that works."""
 
-    async def attempt(rank: int, address: str) -> rpc:
-        await asyncio.sleep(rank * 0.25)
-        scheduler = rpc(address, connection_args=security_for(record).get_connection_args("client"))
+    arguments = security_for(record).get_connection_args("client")
+
+    async def attempt(address: str) -> rpc:
+        scheduler = rpc(address, connection_args=arguments)
         try:
             await wire.ask(scheduler, record.tag, "ping")
         except BaseException:
@@ -48,20 +50,10 @@ async def connect(record: Record, patience: float = ANSWER_PATIENCE) -> rpc:
             raise
         return scheduler
 
-    attempts = [asyncio.create_task(attempt(*pair)) for pair in enumerate(record.addresses)]
-    problem = "no answer"
     try:
-        for finished in asyncio.as_completed(attempts, timeout=patience):
-            try:
-                return await finished
-            except Exception as error:
-                problem = str(error) or problem
-    finally:
-        for task in attempts:
-            task.cancel()
-    raise JobQueueError(
-        f"Cannot reach {record.name!r} on {record.host} at {record.addresses[0]}: {problem}."
-    )
+        return await first_to_answer(record.addresses, attempt, patience)
+    except ConnectionError as tried:
+        raise JobQueueError(f"Cannot reach {record.name!r} on {record.host}:{tried}") from None
 
 
 async def _ask(record: Record, method: str) -> Any:

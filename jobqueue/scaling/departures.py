@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,12 +10,13 @@ from contextlib import suppress
 from toolz import partition_all
 
 from jobqueue.batch.system import Verb
-from jobqueue.errors import UnsupportedError
-from jobqueue.jobs import CANCELLING, DRAINING, ENDED, RUNNING, SUSPENDED, Ending, Job
-from jobqueue.scaling.deadlines import last_moment, last_safe_start
-from jobqueue.scaling.failures import indented
+from jobqueue.errors import UnsupportedError, indented
+from jobqueue.jobs import CANCELLING, DRAINING, ENDED, RUNNING, SUSPENDED, Ending
+from jobqueue.scaling.deadlines import epilogue_time, last_moment, last_safe_start
+from jobqueue.scaling.notices import named
 from jobqueue.scaling.planner import Cause
 from jobqueue.scaling.table import Table
+from jobqueue.scaling.tracked import TrackedJob
 from jobqueue.scaling.workforce import Holdings, Workforce
 
 EXIT_PATIENCE = 15.0  # for a job that was told to exit
@@ -35,18 +35,15 @@ class Departures:
     def __init__(self, table: Table, workforce: Workforce) -> None:
         self.workforce = workforce
         self._table = table
-        self._draining: dict[Job, tuple[Cause, float]] = {}
+        self._draining: dict[TrackedJob, tuple[Cause, float]] = {}
         self._drainer: asyncio.Task[None] | None = None
-        self._lost_work: list[tuple[Job, Holdings]] = []
+        self._lost_work: list[tuple[TrackedJob, Holdings]] = []
         #: The scheduler's words for each job whose latest cancel failed.
         self.refusals: dict[str, str] = {}
 
-    def drain(self, jobs: Sequence[Job], cause: Cause) -> None:
+    def drain(self, jobs: Sequence[TrackedJob], cause: Cause) -> None:
         """Start to drain jobs, or change the cause of those that are draining."""
-        jobs, now = (
-            [job for job in jobs if job.state not in (CANCELLING, ENDED)],
-            self._table.clock(),
-        )
+        jobs, now = [job for job in jobs if not job.finished], self._table.clock()
         if suspended := [job.id for job in jobs if job.state is SUSPENDED]:
             self._table.spawn(self._wake(suspended))
         for job in jobs:
@@ -75,7 +72,7 @@ class Departures:
                 await asyncio.sleep(pause)
                 pause = min(pause * 1.5, LONGEST_PAUSE)
 
-    def _drain_step(self, job: Job) -> bool:
+    def _drain_step(self, job: TrackedJob) -> bool:
         """True once the job has left, or is to stay."""
         cause, since = self._draining[job]
         options, now = self._table.options(job), self._table.clock()
@@ -102,7 +99,7 @@ class Departures:
             self.dismiss(job, at_deadline=at_deadline)
         return True
 
-    def _stay(self, job: Job) -> bool:
+    def _stay(self, job: TrackedJob) -> bool:
         job.move(RUNNING)
         self.workforce.set_paused(job, False)
         return True
@@ -112,18 +109,16 @@ class Departures:
         if self._lost_work and not any(c is Cause.HURRY for c, _ in self._draining.values()):
             jobs, held = zip(*self._lost_work, strict=True)
             message = f"{named(jobs)} had to leave with work in hand: {Holdings.total(held)}."
-            self._table.say(logging.WARNING, message)
+            self._table.notices.warn(message)
             self._lost_work.clear()
 
-    def dismiss(self, job: Job, *, at_deadline: bool = False) -> None:
+    def dismiss(self, job: TrackedJob, *, at_deadline: bool = False) -> None:
         """Tell a job to exit by itself, so that it ends as completed."""
-        options = self._table.options(job)
         self.workforce.dismiss(job, at_deadline=at_deadline)
         job.move(CANCELLING, "told to exit")
-        patience = options.drain_timeout if options.job_script_epilogue else 0
-        job.due = self._table.clock() + max(patience, EXIT_PATIENCE)
+        job.due = self._table.clock() + max(epilogue_time(self._table.options(job)), EXIT_PATIENCE)
 
-    def remove(self, jobs: Sequence[Job], reason: str) -> None:
+    def remove(self, jobs: Sequence[TrackedJob], reason: str) -> None:
         """End jobs without draining them, each in the gentlest way that is open."""
         to_cancel = []
         for job in jobs:
@@ -133,7 +128,9 @@ class Departures:
                 to_cancel.append(job)
         self.cancel(to_cancel, reason)
 
-    def cancel(self, jobs: Sequence[Job], reason: str, ending: Ending = Ending.CANCELLED) -> None:
+    def cancel(
+        self, jobs: Sequence[TrackedJob], reason: str, ending: Ending = Ending.CANCELLED
+    ) -> None:
         for job in jobs:
             if job.launchers or job.workers:
                 self.workforce.dismiss(job)
@@ -143,7 +140,7 @@ class Departures:
         if with_ids := [job for job in jobs if job.id]:
             self._table.spawn(self._cancel(with_ids))
 
-    async def _cancel(self, jobs: Sequence[Job]) -> None:
+    async def _cancel(self, jobs: Sequence[TrackedJob]) -> None:
         table = self._table
         refused = await table.batch.control(Verb.CANCEL, [job.id for job in jobs])
         for chunk in partition_all(2000, jobs):
@@ -160,21 +157,21 @@ class Departures:
         if failed := [job for job in jobs if job.state is not ENDED and not table.closing]:
             words = indented(refused[failed[0].id])
             message = f"{named(failed)} could not be cancelled, and will be tried again:\n{words}"
-            table.say(logging.WARNING, message, once="cancel")
+            table.notices.warn(message, once="cancel")
         elif not self.refusals:
-            table.unsay("cancel")
+            table.notices.reopen("cancel")
         table.changed()
 
-    def start_over(self, job: Job) -> None:
+    def suspended(self, job: TrackedJob, reason: str) -> None:
+        """A job has stopped for a while, and so have its clocks."""
+        self.workforce.set_paused(job, True)
+        job.move(SUSPENDED, reason)
+        job.due = job.deadline = None
+
+    def start_over(self, job: TrackedJob) -> None:
         """Forget the last run of a job that its scheduler has requeued."""
         self.workforce.dismiss(job)
         self._table.core_seconds += self._table.spent(job)
         job.submitted_at = self._table.clock()
         job.started_at = job.connected_at = job.deadline = job.due = job.exit_code = None
         job.lost = job.signalled = job.expiring = job.ready = False
-
-
-def named(jobs: Sequence[Job], most: int = 10) -> str:
-    ids = ", ".join(job.id or f"number {job.number}" for job in jobs[:most])
-    more = f" and {len(jobs) - most} more" if len(jobs) > most else ""
-    return f"Job{'s' * (len(jobs) > 1)} {ids}{more}"

@@ -2,38 +2,30 @@
 
 from __future__ import annotations
 
-import logging
 import math
-import textwrap
 from collections import deque
 from pathlib import Path
 
-from jobqueue.errors import JobQueueError
-from jobqueue.jobs import Ending, Job
-from jobqueue.scaling.pool import Pool
+from jobqueue.errors import JobQueueError, indented
+from jobqueue.jobs import Ending
+from jobqueue.scaling.pool import FAILURES_BEFORE_HALT, Pool
 from jobqueue.scaling.table import Table
+from jobqueue.scaling.tracked import TrackedJob
+from jobqueue.scaling.workforce import Workforce
 from jobqueue.snapshot import Failure
 
-FAILURES_BEFORE_HALT = 3
 CANCELS_BEFORE_HALT = 3
 CANCEL_MEMORY = 600.0
 _AT_ONCE = 5.0  # seconds
 _LOG_LINES = 15
 
 
-def may_submit(pool: Pool) -> bool:
-    return not (pool.overruled or pool.dormant or pool.failures >= FAILURES_BEFORE_HALT)
-
-
-def indented(words: str) -> str:
-    return textwrap.indent(words.strip()[-4000:], "    ")
-
-
 class Failures:
-    def __init__(self, table: Table, folder: Path) -> None:
+    def __init__(self, table: Table, workforce: Workforce, folder: Path) -> None:
         self._table = table
+        self._workforce = workforce
         self._folder = folder
-        self._cancels: deque[tuple[float, Job]] = deque(maxlen=CANCELS_BEFORE_HALT)
+        self._cancels: deque[tuple[float, TrackedJob]] = deque(maxlen=CANCELS_BEFORE_HALT)
 
     def count(self, pool: Pool, explanation: str) -> None:
         """A submission, or a job that never had a worker, has failed."""
@@ -41,20 +33,20 @@ class Failures:
         where = f" in pool {pool.name!r}" if len(table.pools) > 1 else ""
         pool.failures += 1
         if pool.failures == 1:
-            table.say(logging.ERROR, explanation)
+            table.notices.error(explanation)
         if pool.failures == FAILURES_BEFORE_HALT:
             halted = (
                 f"{pool.failures} attempts in a row to start a job failed{where}, so no more are "
                 "being submitted until the next scale() or adapt()."
             )
-            table.say(logging.WARNING, halted)
+            table.notices.warn(halted)
             explanation = f"{halted}\n{explanation}"
         if pool.failures <= FAILURES_BEFORE_HALT:
             pool.error = JobQueueError(explanation)
             pool.retry_at = table.clock() + pool.failures
         table.changed()
 
-    def job_failed(self, job: Job, what_happened: str) -> None:
+    def job_failed(self, job: TrackedJob, what_happened: str) -> None:
         """Report a job that is ending unasked, with the end of its log."""
         table, pool = self._table, self._table.pools[job.pool]
         # Reading the logs of a whole failed array would stall the event loop.
@@ -65,9 +57,9 @@ class Failures:
         if job.connected_at is None:
             self.count(pool, explanation)
         else:
-            table.say(logging.WARNING, explanation)
+            table.notices.warn(explanation)
 
-    def _evidence(self, job: Job) -> str:
+    def _evidence(self, job: TrackedJob) -> str:
         self._table.locate_logs(job)
         if tail := job.log(_LOG_LINES).strip():
             return f" The end of its log ({job.log_paths[-1]}):\n{indented(tail)}"
@@ -81,8 +73,8 @@ class Failures:
             "log_directory to somewhere that they can."
         )
 
-    def job_ended(self, job: Job, idle: bool) -> None:
-        """Account for a job that has ended unasked. ``idle``: no task has run for a long time."""
+    def job_ended(self, job: TrackedJob) -> None:
+        """Account for a job that has ended unasked."""
         table, pool = self._table, self._table.pools[job.pool]
         never_worked = job.connected_at is None
         if job.signalled and job.ending in (None, Ending.UNKNOWN, Ending.COMPLETED):
@@ -92,19 +84,15 @@ class Failures:
         if job.ending is Ending.CANCELLED:
             self._cancelled_from_outside(job)
         elif job.ending is Ending.INTERRUPTED and job.started_at is not None and never_worked:
-            table.say(logging.WARNING, f"Job {job.id} was interrupted ({job.reason}).")
+            table.notices.warn(f"Job {job.id} was interrupted ({job.reason}).")
         elif never_worked or job.ending not in (Ending.COMPLETED, Ending.TIMEOUT):
             self.job_failed(job, self._fate(job))
-        elif idle:
+        elif pool.is_idle(self._workforce.last_activity, table.clock()):
             pool.dormant = True
-        if (
-            idle
-            and table.clock() - pool.requested_at > pool.options.renew_idle
-            and not never_worked
-        ):
-            pool.dormant = True
+        last_sign = max(self._workforce.last_activity, pool.requested_at)
+        pool.dormant |= not never_worked and pool.is_idle(last_sign, table.clock())
 
-    def _fate(self, job: Job) -> str:
+    def _fate(self, job: TrackedJob) -> str:
         fate = "ended" if job.exit_code is None else f"exited with status {job.exit_code}"
         if job.ending is Ending.OUT_OF_MEMORY:
             fate = "was killed for using too much memory"
@@ -117,7 +105,7 @@ class Failures:
             fate += f". Raise {name}, which is now {settings[name].value!r}" * (name in settings)
         return fate
 
-    def _cancelled_from_outside(self, job: Job) -> None:
+    def _cancelled_from_outside(self, job: TrackedJob) -> None:
         table, now = self._table, self._table.clock()
         if table.pools[job.pool].overruled:
             return
@@ -129,13 +117,13 @@ class Failures:
         if not (together > 1 and none_spared) and len(recent) < CANCELS_BEFORE_HALT:
             if others and none_spared:  # the next status call will tell whether they went too
                 table.pools[job.pool].retry_at = now + _AT_ONCE
-            table.say(logging.WARNING, f"Job {job.id} was cancelled from outside the cluster.")
+            table.notices.warn(f"Job {job.id} was cancelled from outside the cluster.")
             return
         message = (
             f"Several jobs were cancelled from outside ({', '.join(j.id for _, j in self._cancels)}"
             "), so no more are being submitted until the next scale() or adapt()."
         )
-        table.say(logging.WARNING, message)
+        table.notices.warn(message)
         self._cancels.clear()
         for pool in table.pools.values():
             pool.overruled, pool.shortfall, pool.error = True, 0, JobQueueError(message)

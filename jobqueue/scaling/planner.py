@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from jobqueue.jobs import (
-    CANCELLING,
     DRAINING,
     HELD,
     QUEUED,
@@ -16,8 +15,8 @@ from jobqueue.jobs import (
     STARTING,
     SUBMITTING,
     SUSPENDED,
-    Job,
 )
+from jobqueue.scaling.tracked import TrackedJob
 
 
 @dataclass(frozen=True)
@@ -51,12 +50,12 @@ class Submit:
 
 @dataclass(frozen=True)
 class Cancel:
-    jobs: Sequence[Job]
+    jobs: Sequence[TrackedJob]
 
 
 @dataclass(frozen=True)
 class Drain:
-    jobs: Sequence[Job]
+    jobs: Sequence[TrackedJob]
     cause: Cause
 
 
@@ -66,13 +65,13 @@ Action = Submit | Cancel | Drain
 _IDLE_STATES = {DRAINING: 0, HELD: 1, SUBMITTING: 2, QUEUED: 3, SUSPENDED: 4, STARTING: 5}
 
 
-def plan(jobs: Iterable[Job], goal: Goal) -> list[Action]:
+def plan(jobs: Iterable[TrackedJob], goal: Goal) -> list[Action]:
     """``jobs`` are those of one pool."""
-    waiting: list[Job] = []
-    working: list[Job] = []
-    expiring: list[Job] = []
+    waiting: list[TrackedJob] = []
+    working: list[TrackedJob] = []
+    expiring: list[TrackedJob] = []
     for job in jobs:
-        if job.state is CANCELLING or (job.state is DRAINING and not job.lost):
+        if job.given_up:
             continue
         if job.state is RUNNING or (job.state is SUSPENDED and job.workers):
             (expiring if job.expiring else working).append(job)
@@ -102,7 +101,9 @@ def plan(jobs: Iterable[Job], goal: Goal) -> list[Action]:
     return actions
 
 
-def _least_missed(working: list[Job], count: int, adaptive_maximum: float | None) -> list[Job]:
+def _least_missed(
+    working: list[TrackedJob], count: int, adaptive_maximum: float | None
+) -> list[TrackedJob]:
     if count <= 0:
         return []
     ranked = sorted(working, key=lambda job: (job.state is SUSPENDED, job.load, job.deadline or 0))

@@ -7,10 +7,12 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from jobqueue.errors import JobQueueError, OptionError
-from jobqueue.jobs import Job
 from jobqueue.options import MAX_JOBS, Options
 from jobqueue.scaling.planner import Goal
+from jobqueue.scaling.tracked import TrackedJob
 from jobqueue.snapshot import PoolSnapshot
+
+FAILURES_BEFORE_HALT = 3
 
 
 @dataclass(eq=False)
@@ -26,7 +28,7 @@ class Pool:
     options: Options
     goal: Goal = field(default_factory=Goal)
     #: Its live jobs by number, oldest first.
-    jobs: dict[int, Job] = field(default_factory=dict)
+    jobs: dict[int, TrackedJob] = field(default_factory=dict)
     #: When the user last scaled it.
     requested_at: float = 0.0
 
@@ -56,6 +58,13 @@ class Pool:
     @property
     def name(self) -> str:
         return self.options.pool
+
+    @property
+    def may_submit(self) -> bool:
+        return not (self.overruled or self.dormant or self.failures >= FAILURES_BEFORE_HALT)
+
+    def is_idle(self, last_activity: float, now: float) -> bool:
+        return now - last_activity > self.options.renew_idle
 
     def snapshot(self, minimum: int) -> PoolSnapshot:
         options, maximum = self.options, self.goal.adaptive_maximum

@@ -10,10 +10,12 @@ from toolz import partition_all
 
 from jobqueue.batch.system import Verb
 from jobqueue.errors import JobQueueError
-from jobqueue.jobs import CANCELLING, ENDED, Ending, Job
+from jobqueue.jobs import ENDED, Ending
 from jobqueue.options import DEFAULT_POOL
-from jobqueue.scaling.reconciler import EXITED, Reconciler
+from jobqueue.scaling.arrivals import EXITED
+from jobqueue.scaling.reconciler import Reconciler
 from jobqueue.scaling.table import Table
+from jobqueue.scaling.tracked import TrackedJob
 
 EXIT_PATIENCE = 5.0
 EPILOGUE_PATIENCE = 60.0
@@ -51,7 +53,7 @@ async def _end_jobs(reconciler: Reconciler) -> dict[str, str]:
 
     async def end_the_rest() -> None:
         for chunk in partition_all(2000, list(table.by_number.values())):
-            jobs = [job for job in chunk if job.state not in (CANCELLING, ENDED)]
+            jobs = [job for job in chunk if not job.finished]
             departures.remove([j for j in jobs if j.id or j.launchers], "the cluster closed")
             await asyncio.sleep(0)
 
@@ -75,7 +77,7 @@ async def _end_jobs(reconciler: Reconciler) -> dict[str, str]:
     return refused
 
 
-async def _until(table: Table, settled: Callable[[Job], bool], give_up_at: float) -> None:
+async def _until(table: Table, settled: Callable[[TrackedJob], bool], give_up_at: float) -> None:
     while not all(map(settled, table.by_number.values())) and table.clock() < give_up_at:
         await table.next_change(min(0.1, give_up_at - table.clock()))
 
@@ -96,12 +98,12 @@ async def _await_exits(reconciler: Reconciler, give_up_at: float) -> dict[str, s
         for job in table.ended.values()
         if job.reason == EXITED and (job.ended_at or 0) > recently
     ]
-    while exiting or lingering or reconciler.tracker.in_doubt:
+    while exiting or lingering or reconciler.search.in_doubt:
         await asyncio.sleep(pause)
         try:
             live = await table.batch.live([job.id for job in exiting if job.id] + lingering)
         except JobQueueError as error:
-            return {"any whose id is unknown": str(error)} if reconciler.tracker.in_doubt else {}
+            return {"any whose id is unknown": str(error)} if reconciler.search.in_doubt else {}
         for job in exiting:
             if job.id not in live:
                 table.end(job, Ending.COMPLETED if job.id else Ending.UNKNOWN, "the cluster closed")

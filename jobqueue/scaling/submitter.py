@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 from collections.abc import Mapping
 
 from jobqueue.batch.system import NotSubmitted, Setback
-from jobqueue.jobs import SUBMITTING, Ending, Job
-from jobqueue.scaling.failures import Failures, indented, may_submit
+from jobqueue.errors import indented
+from jobqueue.jobs import SUBMITTING, Ending
+from jobqueue.scaling.failures import Failures
 from jobqueue.scaling.pool import Pool
+from jobqueue.scaling.search import Search
 from jobqueue.scaling.table import Table
-from jobqueue.scaling.tracker import Tracker
+from jobqueue.scaling.tracked import TrackedJob
 
 LIMIT_RETRY = 30.0
 LONGEST_BACKOFF = 60.0
 
 
 class Submitter:
-    def __init__(self, table: Table, tracker: Tracker, failures: Failures) -> None:
+    def __init__(self, table: Table, search: Search, failures: Failures) -> None:
         self._table = table
-        self._tracker = tracker
+        self._search = search
         self._failures = failures
 
     def want(self, pool: Pool, count: int) -> None:
@@ -29,7 +30,7 @@ class Submitter:
             pool.submitting = self._table.spawn(self._submit_shortfall(pool))
 
     def _should_submit(self, pool: Pool) -> bool:
-        allowed = may_submit(pool) and not self._table.closing
+        allowed = pool.may_submit and not self._table.closing
         return pool.shortfall > 0 and allowed and self._table.clock() >= pool.retry_at
 
     async def _submit_shortfall(self, pool: Pool) -> None:
@@ -47,7 +48,7 @@ class Submitter:
                         max(2 * count, pool.window or size), size * pool.options.bulk_concurrency
                     )
                     pool.setbacks, pool.obstacle = 0, ""
-                    table.unsay("unavailable")
+                    table.notices.reopen("unavailable")
                 else:
                     self._respond(pool, setback, count)
                 table.changed()
@@ -70,16 +71,16 @@ class Submitter:
                 self._not_accepted(pool, job, outcome)
         return setback
 
-    def _accepted(self, job: Job | None, job_id: str) -> None:
+    def _accepted(self, job: TrackedJob | None, job_id: str) -> None:
         if job is None:
-            self._tracker.cancel_strays([job_id])
+            self._search.cancel([job_id])
         elif not job.id:
             self._table.identify(job, job_id)
-        self._tracker.expect_change()
+        self._table.cadence.expect_change()
 
-    def _not_accepted(self, pool: Pool, job: Job, outcome: NotSubmitted) -> None:
+    def _not_accepted(self, pool: Pool, job: TrackedJob, outcome: NotSubmitted) -> None:
         if outcome.setback in (Setback.UNANSWERED, Setback.NO_ID) or job.state is not SUBMITTING:
-            self._tracker.look_for(job, outcome)
+            self._search.look_for(job, outcome)
         else:
             self._table.end(job, Ending.FAILED, outcome.words)
             pool.shortfall += outcome.setback in (Setback.TOO_LARGE, Setback.LIMIT)
@@ -97,11 +98,11 @@ class Submitter:
                     f"The scheduler's limit leaves room for {len(pool.jobs)} of {pool.goal.jobs} "
                     f"jobs. The rest will be submitted as room appears. It said:\n{words}"
                 )
-                table.say(logging.WARNING, message, once=f"limit {pool.name}")
+                table.notices.warn(message, once=f"limit {pool.name}")
         elif outcome.setback is not Setback.TOO_LARGE:
             pool.setbacks += 1
             pool.retry_at = now + min(2 ** min(pool.setbacks, 10), LONGEST_BACKOFF)
             pool.obstacle = outcome.words
             if outcome.setback is not Setback.NO_ID:
                 message = f"The scheduler is not answering, and will be tried again:\n{words}"
-                table.say(logging.WARNING, message, once="unavailable")
+                table.notices.warn(message, once="unavailable")

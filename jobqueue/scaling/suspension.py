@@ -7,36 +7,33 @@ from collections.abc import Sequence
 from toolz import groupby
 
 from jobqueue.batch.system import Verb
-from jobqueue.errors import JobQueueError, UnsupportedError
-from jobqueue.jobs import HELD, QUEUED, RUNNING, STARTING, SUSPENDED, Job
-from jobqueue.scaling.departures import named
-from jobqueue.scaling.failures import indented
+from jobqueue.errors import JobQueueError, UnsupportedError, indented
+from jobqueue.jobs import HELD, QUEUED, RUNNING, STARTING, SUSPENDED
+from jobqueue.scaling.notices import named
 from jobqueue.scaling.reconciler import Reconciler
+from jobqueue.scaling.tracked import TrackedJob
+
+_BY_REQUEST = "suspended by request"
 
 
-async def suspend(reconciler: Reconciler, jobs: Sequence[Job]) -> None:
-    def verb(job: Job) -> Verb:
+async def suspend(reconciler: Reconciler, jobs: Sequence[TrackedJob]) -> None:
+    def verb(job: TrackedJob) -> Verb:
         return Verb.HOLD if job.state in (QUEUED, HELD) else Verb.SUSPEND
-
-    def done(job: Job) -> None:
-        reconciler.workforce.set_paused(job, True)
-        job.move(SUSPENDED, "suspended by request")
-        job.due = job.deadline = None
 
     active = (QUEUED, HELD, STARTING, RUNNING)
     for job in jobs:
         if job.state is HELD:
-            done(job)
+            reconciler.departures.suspended(job, _BY_REQUEST)
     chosen = [job for job in jobs if job.state in active]
     refused = await _control(reconciler, groupby(verb, chosen))
     for job in chosen:
         if job.id not in refused and job.state in active:
-            done(job)
+            reconciler.departures.suspended(job, _BY_REQUEST)
     _finish(reconciler, chosen, refused, "suspended")
 
 
-async def resume(reconciler: Reconciler, jobs: Sequence[Job]) -> None:
-    def verb(job: Job) -> Verb:
+async def resume(reconciler: Reconciler, jobs: Sequence[TrackedJob]) -> None:
+    def verb(job: TrackedJob) -> Verb:
         return Verb.RELEASE if job.started_at is None else Verb.RESUME
 
     chosen = [job for job in jobs if job.state in (SUSPENDED, HELD)]
@@ -48,7 +45,7 @@ async def resume(reconciler: Reconciler, jobs: Sequence[Job]) -> None:
     _finish(reconciler, chosen, refused, "resumed")
 
 
-async def _control(reconciler: Reconciler, groups: dict[Verb, list[Job]]) -> dict[str, str]:
+async def _control(reconciler: Reconciler, groups: dict[Verb, list[TrackedJob]]) -> dict[str, str]:
     refused: dict[str, str] = {}
     async with reconciler.tracker.lock:  # an answer from before the change would undo it
         for verb, jobs in groups.items():
@@ -61,10 +58,10 @@ async def _control(reconciler: Reconciler, groups: dict[Verb, list[Job]]) -> dic
 
 
 def _finish(
-    reconciler: Reconciler, jobs: Sequence[Job], refused: dict[str, str], what: str
+    reconciler: Reconciler, jobs: Sequence[TrackedJob], refused: dict[str, str], what: str
 ) -> None:
     if jobs:
-        reconciler.tracker.expect_change()
+        reconciler.table.cadence.expect_change()
         reconciler.table.changed()
     if left := [job for job in jobs if job.id in refused]:
         words = indented("\n".join(list(dict.fromkeys(refused.values()))[:5]))

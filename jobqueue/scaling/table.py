@@ -13,9 +13,12 @@ from typing import Any
 
 from jobqueue.batch.system import BatchSystem
 from jobqueue.errors import OptionError
-from jobqueue.jobs import ENDED, QUEUED, SUBMITTING, Ending, Job
+from jobqueue.jobs import ENDED, QUEUED, SUBMITTING, Ending
 from jobqueue.options import Options
+from jobqueue.scaling.cadence import Cadence
+from jobqueue.scaling.notices import Notices
 from jobqueue.scaling.pool import Pool
+from jobqueue.scaling.tracked import TrackedJob
 from jobqueue.snapshot import Failure, Sample
 
 logger = logging.getLogger("jobqueue")
@@ -31,23 +34,21 @@ class Table:
         self.batch = batch
         self.clock = clock
         self.pools: dict[str, Pool] = {}
-        self.by_number: dict[int, Job] = {}
-        self.by_id: dict[str, Job] = {}
-        self.ended: OrderedDict[str, Job] = OrderedDict()
+        self.by_number: dict[int, TrackedJob] = {}
+        self.by_id: dict[str, TrackedJob] = {}
+        self.ended: OrderedDict[str, TrackedJob] = OrderedDict()
         self.timeline: list[Sample] = []
         self.failed: deque[Failure] = deque(maxlen=20)
         #: Those that ended jobs spent.
         self.core_seconds = 0.0
-        self.messages: deque[str] = deque(maxlen=500)
+        self.notices = Notices()
+        self.cadence = Cadence(clock, batch.poll_factor)
         self.closing = False
         self.tasks: set[asyncio.Task[None]] = set()
         self._next_number = 0
-        self._said: set[str] = set()
         self._change = asyncio.Event()
 
     def add_pool(self, options: Options) -> None:
-        if options.pool in self.pools:
-            raise OptionError(f"There is already a pool named {options.pool!r}.")
         self.pools[options.pool] = Pool(options)
 
     def pool(self, name: str) -> Pool:
@@ -55,19 +56,19 @@ class Table:
             raise OptionError(f"There is no pool {name!r}. Pools: {', '.join(self.pools)}.")
         return self.pools[name]
 
-    def options(self, job: Job) -> Options:
+    def options(self, job: TrackedJob) -> Options:
         return self.pools[job.pool].options
 
     def add_jobs(self, pool: Pool, count: int) -> range:
         numbers = range(self._next_number, self._next_number + count)
         self._next_number = numbers.stop
         now = self.clock()
-        jobs = {number: Job(number, pool.name, submitted_at=now) for number in numbers}
+        jobs = {number: TrackedJob(number, pool.name, submitted_at=now) for number in numbers}
         pool.jobs |= jobs
         self.by_number |= jobs
         return numbers
 
-    def identify(self, job: Job, job_id: str) -> None:
+    def identify(self, job: TrackedJob, job_id: str) -> None:
         job.id = job_id
         self.by_id[job_id] = job
         if job.state is SUBMITTING:  # its launcher may have been quicker than the answer
@@ -82,14 +83,18 @@ class Table:
                 claims.popleft()
 
     def locate_logs(
-        self, job: Job, alias: str | None = None, seen_from_job: Sequence[str] = ()
+        self, job: TrackedJob, alias: str | None = None, seen_from_job: Sequence[str] = ()
     ) -> None:
         """Take the batch system's word, or else the job's own for files that this host sees."""
         if job.id and not job.log_paths:
             paths = self.batch.log_paths(self.options(job), job.id, alias)
             job.log_paths = paths or [Path(path) for path in seen_from_job if os.path.isfile(path)]
 
-    def end(self, job: Job, ending: Ending, reason: str) -> None:
+    def assume_deadline(self, job: TrackedJob) -> None:
+        """Where the batch system does not tell, a job has the walltime that it asked for."""
+        job.deadline = job.deadline or (job.started_at or 0) + self.options(job).time_limit
+
+    def end(self, job: TrackedJob, ending: Ending, reason: str) -> None:
         if job.state is ENDED:
             return
         job.move(ENDED, reason)
@@ -106,7 +111,7 @@ class Table:
             if len(self.ended) > KEPT_ENDED_JOBS:
                 self.ended.popitem(last=False)
 
-    def spent(self, job: Job) -> float:
+    def spent(self, job: TrackedJob) -> float:
         """The core-seconds that a job has been allocated."""
         if job.started_at is None:
             return 0.0
@@ -122,19 +127,6 @@ class Table:
                 self.timeline = self.timeline[::2]
             self.timeline.append(Sample(self.clock(), *counts))
 
-    def say(self, level: int, message: str, *, once: str | None = None) -> None:
-        """Tell the user. A message with a topic ``once`` is not repeated until `unsay`."""
-        if once not in self._said:
-            self._said.update([once] if once else [])
-            self.messages.append(message)
-            logger.log(level, "%s", message)
-
-    def has_said(self, topic: str) -> bool:
-        return topic in self._said
-
-    def unsay(self, topic: str) -> None:
-        self._said.discard(topic)
-
     def changed(self) -> None:
         change, self._change = self._change, asyncio.Event()
         change.set()
@@ -143,7 +135,7 @@ class Table:
         """Wait for the first `changed` after this call, even if it is awaited only later."""
         return _wait(self._change, timeout)
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self.tasks.add(task)
         task.add_done_callback(self._reap)

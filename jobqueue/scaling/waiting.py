@@ -9,10 +9,9 @@ from collections.abc import Callable
 
 from distributed.exceptions import WorkerStartTimeoutError
 
-from jobqueue.errors import JobQueueError
+from jobqueue.errors import JobQueueError, indented
 from jobqueue.jobs import HELD, QUEUED, STARTING, SUBMITTING, SUSPENDED
-from jobqueue.scaling.departures import named
-from jobqueue.scaling.failures import indented
+from jobqueue.scaling.notices import named
 from jobqueue.scaling.pool import Claim, Pool
 from jobqueue.scaling.table import Table
 

@@ -1,11 +1,11 @@
-"""What the reconciler needs from the Dask side. `plugin.ClusterPlugin` provides it."""
+"""What the reconciler needs from the Dask side. `runtime.crew.Crew` provides it."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from jobqueue.jobs import Job, Load
+from jobqueue.scaling.tracked import Load, TrackedJob
 
 #: The Dask resources that a task needs, sorted by name.
 Needs = tuple[tuple[str, float], ...]
@@ -62,15 +62,15 @@ class Workforce(Protocol):
     def longest_task(self) -> float:
         """The expected seconds of the slowest kind of task in hand."""
 
-    def load(self, job: Job) -> Load: ...
+    def load(self, job: TrackedJob) -> Load: ...
 
-    def holdings(self, job: Job) -> Holdings: ...
+    def holdings(self, job: TrackedJob) -> Holdings: ...
 
-    def hand_over(self, job: Job, *, drop_tasks: bool) -> Holdings:
+    def hand_over(self, job: TrackedJob, *, drop_tasks: bool) -> Holdings:
         """Stop giving the job tasks, set its data moving, and tell what it still holds."""
 
-    def set_paused(self, job: Job, paused: bool) -> None:
+    def set_paused(self, job: TrackedJob, paused: bool) -> None:
         """Stop giving the job tasks, or give it tasks again after this or `hand_over`."""
 
-    def dismiss(self, job: Job, *, at_deadline: bool = False) -> None:
+    def dismiss(self, job: TrackedJob, *, at_deadline: bool = False) -> None:
         """Remove the job's workers with no blame on their tasks, and tell it to exit."""

@@ -1,14 +1,18 @@
-"""A snapshot as HTML. The template escapes every value."""
+"""A snapshot as HTML.
 
-from __future__ import annotations
+Jupyter drops the styles and the chart of an untrusted notebook. The rest reads well without.
+"""
 
 import math
 import re
 import time
+from collections.abc import Iterator
 from functools import cache
+from importlib import resources
 from typing import Any
 
 from dask.utils import format_bytes
+from markupsafe import Markup
 
 from jobqueue.jobs import QUEUED
 from jobqueue.snapshot import PoolSnapshot, Snapshot
@@ -16,11 +20,13 @@ from jobqueue.views import summary, timeline
 from jobqueue.views.summary import counted, printable
 
 FAILURES_SHOWN = 5
+_LONGEST_REASON = 300
 
 
 def html(snapshot: Snapshot) -> str:
     """The whole view, which says when it was true."""
-    return "".join([*sections(snapshot), _macros().dateline(snapshot.time)])
+    dateline = _part("dateline", _tag("span.jq-faint", f"As of {_clock(snapshot.time)}"))
+    return "".join([*sections(snapshot), dateline])
 
 
 def sections(snapshot: Snapshot) -> list[str]:
@@ -29,19 +35,8 @@ def sections(snapshot: Snapshot) -> list[str]:
     Redrawing a part closes its open logs and drops the selection in it, so the failures and the
     heading hold nothing that changes with time.
     """
-    macros = _macros()
-    pools = [
-        (pool, summary.groups(job for job in snapshot.jobs if job.pool == pool.name))
-        for pool in snapshot.pools
-    ]
-    parts = [
-        macros.heading(snapshot, _web_address(snapshot.dashboard_link)),
-        macros.totals(snapshot),
-        macros.pools(snapshot, pools),
-        macros.timeline(timeline.chart(snapshot.timeline, snapshot.time)),
-        macros.failures(snapshot.failures[::-1][:FAILURES_SHOWN]),
-    ]
-    return list(map(str, parts))
+    parts = (_heading, _totals, _pools, _timeline, _failures)
+    return ["".join(part(snapshot)) for part in parts]
 
 
 def plain(snapshot: Snapshot) -> str:
@@ -50,23 +45,103 @@ def plain(snapshot: Snapshot) -> str:
 
 
 def alert(text: str) -> str:
-    return str(_macros().alert(text))
+    return text and _part("alert", _tag("div", printable(text), role="alert"))
+
+
+def _tag(selector: str, *content: Any, **attributes: object) -> Markup:
+    """An element, such as ``"span.jq-faint"``. All that is not `Markup` already is escaped."""
+    name, *classes = selector.split(".")
+    pairs = ({"class": " ".join(classes)} | attributes).items()
+    opening = Markup().join(Markup(' {}="{}"').format(k, v) for k, v in pairs if v)
+    return Markup("<{0}{1}>{2}</{0}>").format(
+        name, opening, Markup(" ").join(filter(None, content))
+    )
+
+
+def _part(kind: str, *content: Any) -> Markup:
+    return _tag(f"div.jobqueue.jq-{kind}.mathjax_ignore.tex2jax_ignore", *content)
 
 
 @cache
-def _macros() -> Any:
-    import jinja2
+def _style() -> Markup:
+    return _tag("style", Markup((resources.files(__package__) / "page.css").read_text("utf-8")))
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("jobqueue.views", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+
+def _heading(cluster: Snapshot) -> Iterator[Markup]:
+    kind = cluster.type != cluster.name and _tag("span.jq-faint", cluster.type)
+    end = [_tag("span.jq-badge.jq-end", cluster.status.replace("created", "not started"))]
+    if cluster.status == "running":
+        end = [_tag("span.jq-faint.jq-end", cluster.address)]
+        if link := _web_address(cluster.dashboard_link):
+            end.append(
+                _tag("a", "Dashboard", href=link, title=link, target="_blank", rel="noopener")
+            )
+    yield _style()
+    yield _part("heading", _tag("div.jq-line", _tag("strong", cluster.name), kind, *end))
+
+
+def _totals(cluster: Snapshot) -> Iterator[Markup]:
+    decimals = 2 if cluster.core_hours < 1 else 1 if cluster.core_hours < 100 else 0
+    size = f"{counted(cluster.workers, 'worker')} · {counted(cluster.threads, 'thread')} ·"
+    used = f"{cluster.core_hours:,.{decimals}f} core-hours used"
+    yield _part("totals", cluster.status != "closed" and size, used)
+
+
+def _pools(cluster: Snapshot) -> Iterator[Markup]:
+    for pool in cluster.pools:
+        groups = summary.groups(job for job in cluster.jobs if job.pool == pool.name)
+        line = _tag(
+            "div.jq-line",
+            _tag("strong", pool.name if cluster.pools[1:] else "Jobs"),
+            _tag("span.jq-faint.jq-shape", _shape(pool)),
+            cluster.status != "closed" and _tag("span.jq-end", _goal(pool)),
+        )
+        bar = [
+            _tag(f"span.jq-{g.state.lower()}", style=f"flex-grow: {len(g.jobs)}") for g in groups
+        ]
+        rows = [_row(group, cluster.time) for group in groups]
+        jobs = [_tag("div.jq-bar", *bar), _tag("table", *rows)] if groups else []
+        yield _part("pool", line, *jobs, alert(_problem(pool, cluster)))
+
+
+def _row(group: summary.Group, now: float) -> Markup:
+    state, jobs, reason = group.state.lower(), group.jobs, printable(group.reason)
+    outlook = summary.next_start if group.state is QUEUED else summary.time_left
+    ids = [job.id for job in jobs[:20]]
+    return _tag(
+        "tr",
+        _tag("td.jq-count", _tag(f"span.jq-dot.jq-{state}"), f"{len(jobs):,} {state}"),
+        _tag("td", reason[:_LONGEST_REASON], reason[_LONGEST_REASON:] and "…"),
+        _tag("td.jq-outlook", outlook(jobs, now)),
+        _tag("td.jq-ids.jq-faint", ids[0] and ids[0] + ", …" * bool(ids[1:]), title=" ".join(ids)),
     )
-    for function in (counted, printable, _clock, _goal, _outlook, _problem, _shape, _split):
-        environment.filters[function.__name__.lstrip("_")] = function
-    return environment.get_template("page.html.j2").module
+
+
+def _timeline(cluster: Snapshot) -> Iterator[Markup]:
+    if chart := timeline.chart(cluster.timeline, cluster.time):
+        areas = [_tag("path.jq-queued", d=chart.total), _tag("path.jq-running", d=chart.running)]
+        frame = {"viewBox": "0 0 1000 100", "preserveAspectRatio": "none", "role": "img"}
+        legend = _tag(
+            "div.jq-line.jq-faint",
+            _tag("span", f"since {_clock(chart.start)}"),
+            _tag("span.jq-end", _tag("span.jq-dot.jq-running"), "running"),
+            _tag("span", _tag("span.jq-dot.jq-queued"), "queued"),
+            _tag("span", f"peak {counted(chart.peak, 'job')}"),
+        )
+        yield _part(
+            "timeline", _tag("svg", *areas, **frame, **{"aria-label": "Jobs over time"}), legend
+        )
+
+
+def _failures(cluster: Snapshot) -> Iterator[Markup]:
+    entries: list[Markup] = []
+    for failure in cluster.failures[::-1][:FAILURES_SHOWN]:
+        sentence, evidence = _split(printable(failure.explanation))
+        title = _tag("summary", _tag("span.jq-faint", _clock(failure.time)), sentence)
+        log = _tag("div.jq-log", _tag("pre", evidence or "It left no log."))
+        entries.append(_tag("details", title, log, open=not entries))
+    if entries:
+        yield _part("failures", _tag("strong", "Recent failures"), *entries)
 
 
 def _web_address(link: str) -> str:
@@ -94,10 +169,6 @@ def _goal(pool: PoolSnapshot) -> str:
     least, most = pool.adaptive
     limits = f"{least:,} or more" if most == math.inf else f"{least:,} to {most:,.0f}"
     return f"adapted to {counted(pool.target, 'job')} ({limits})"
-
-
-def _outlook(group: summary.Group, now: float) -> str:
-    return (summary.next_start if group.state is QUEUED else summary.time_left)(group.jobs, now)
 
 
 def _problem(pool: PoolSnapshot, snapshot: Snapshot) -> str:

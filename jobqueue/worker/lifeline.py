@@ -7,7 +7,6 @@ has come, and the cluster says on it that the job is to exit.
 from __future__ import annotations
 
 import asyncio
-import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -19,8 +18,8 @@ from distributed.comm import Comm, connect, get_address_host_port
 from distributed.security import Security
 
 from .errors import LaunchError
+from .race import first_to_answer
 
-HEAD_START = 0.25  # of each address over the next, in seconds
 REFUSAL_PATIENCE = 3  # the scheduler was up before the job existed, so a refusal will not pass
 EXIT_GRACE = 1  # for workers to close by themselves
 SIGNAL_GRACE = 120  # for data to move
@@ -84,10 +83,7 @@ class Lifeline:
 async def _reach(
     addresses: Sequence[str], arguments: dict[str, Any], patience: float
 ) -> tuple[str, Comm]:
-    errors = dict.fromkeys(addresses, f"no answer in {patience:g} s")
-
-    async def attempt(rank: int, address: str) -> tuple[str, Comm]:
-        await asyncio.sleep(rank * HEAD_START)
+    async def attempt(address: str) -> tuple[str, Comm]:
         connecting = asyncio.create_task(connect(address, timeout=patience + 1, **arguments))
         try:
             done, _ = await asyncio.wait([connecting], timeout=min(REFUSAL_PATIENCE, patience / 2))
@@ -95,23 +91,13 @@ async def _reach(
                 _, probe = await asyncio.open_connection(*get_address_host_port(address))
                 probe.close()
             return address, await connecting
-        except OSError as error:
-            plain = isinstance(error, ConnectionError) and error.errno
-            errors[address] = os.strerror(error.errno or 0) if plain else str(error)
-            raise
         finally:
             connecting.cancel()
 
-    attempts = [asyncio.create_task(attempt(*pair)) for pair in enumerate(addresses)]
     try:
-        for finished in asyncio.as_completed(attempts, timeout=patience):
-            with suppress(OSError, asyncio.TimeoutError):
-                return await finished
-    finally:
-        for task in attempts:
-            task.cancel()
-    tried = "".join(f"\n    {address}: {error}" for address, error in errors.items())
-    raise LaunchError(
-        f"cannot reach the Dask scheduler at any of its addresses:{tried}\n"
-        "Set interface, or the host, port or contact_address of scheduler_options."
-    )
+        return await first_to_answer(addresses, attempt, patience)
+    except ConnectionError as tried:
+        raise LaunchError(
+            f"cannot reach the Dask scheduler at any of its addresses:{tried}\n"
+            "Set interface, or the host, port or contact_address of scheduler_options."
+        ) from None

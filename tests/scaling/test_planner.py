@@ -3,15 +3,16 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobqueue.jobs import DRAINING, QUEUED, RUNNING, STARTING, SUBMITTING, Job, JobState, Load
+from jobqueue.jobs import DRAINING, QUEUED, RUNNING, STARTING, SUBMITTING, JobState
 from jobqueue.scaling.planner import Cancel, Cause, Drain, Goal, Submit, plan
+from jobqueue.scaling.tracked import Load, TrackedJob
 
 numbers = itertools.count()
 
 
 def job(state=RUNNING, **fields):
     connected = {"workers": ("w",), "ready": True} if state is RUNNING else {}
-    return Job(next(numbers), state=state, **connected | fields)
+    return TrackedJob(next(numbers), state=state, **connected | fields)
 
 
 def test_queued_jobs_count_toward_the_goal():

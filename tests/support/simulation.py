@@ -10,13 +10,14 @@ from pathlib import Path
 
 from jobqueue.batch.system import BatchSystem, NotSubmitted, Setback, Verb
 from jobqueue.errors import JobQueueError
-from jobqueue.jobs import ENDED, QUEUED, RUNNING, Ending, Load, Report
+from jobqueue.jobs import ENDED, QUEUED, RUNNING, Ending, Report
 from jobqueue.options import QueueOptions, resolve
 from jobqueue.scaling.demand import Follower, Limits, jobs_wanted
 from jobqueue.scaling.planner import Goal
 from jobqueue.scaling.reconciler import Reconciler
 from jobqueue.scaling.shutdown import shut_down
 from jobqueue.scaling.table import Table
+from jobqueue.scaling.tracked import Load
 from jobqueue.scaling.workforce import Backlog, Holdings
 
 
@@ -224,11 +225,11 @@ class World(BatchSystem):
         if "hang" in self.faults:
             return
         job = self.table.by_number.get(allocation.number)
-        if job is None or not self.reconciler.launcher_arrived(job, "node"):
+        if job is None or not self.reconciler.arrivals.launcher_arrived(job, "node"):
             return self._later(allocation, 0.1, self.end, Ending.COMPLETED, False)
         allocation.job, allocation.has_worker, allocation.paused = job, True, False
         self._connected[job.number] = allocation
-        self.reconciler.worker_arrived(job, "worker")
+        self.reconciler.arrivals.worker_arrived(job, "worker")
         self._idle.add(allocation)
         self._dispatch()
 
@@ -237,7 +238,7 @@ class World(BatchSystem):
             self._remove_worker(allocation, why)
             job, allocation.job = allocation.job, None
             del self._connected[job.number]
-            self.reconciler.launcher_left(job)
+            self.reconciler.arrivals.launcher_left(job)
 
     def end(self, allocation, ending, remember=True):
         self._later(allocation, math.inf, None)
@@ -285,7 +286,7 @@ class World(BatchSystem):
             self._drop_task(allocation)
             self.losses[why] += len(allocation.data)
             allocation.data.clear()
-            self.reconciler.worker_left(allocation.job, "worker")
+            self.reconciler.arrivals.worker_left(allocation.job, "worker")
 
     def tick(self):
         return False

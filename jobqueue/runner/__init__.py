@@ -23,14 +23,14 @@ from distributed.comm import Comm, unparse_host_port
 from distributed.core import Status, rpc
 from distributed.utils import LoopRunner, SyncMethodMixin, get_ip, import_term
 
-from jobqueue import ranks
 from jobqueue.access import folder, loader
 from jobqueue.access.credentials import Credentials
 from jobqueue.access.dashboard import Dashboard
 from jobqueue.errors import JobQueueError
 from jobqueue.options import values
 from jobqueue.options.resolve import parsed
-from jobqueue.ranks import RunnerError
+from jobqueue.runner import ranks
+from jobqueue.runner.ranks import RunnerError
 from jobqueue.worker import preload
 from jobqueue.worker.errors import LaunchError
 from jobqueue.worker.launcher import client_defaults, exit_at_once

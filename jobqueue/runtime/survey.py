@@ -9,7 +9,7 @@ from itertools import islice
 from distributed import Scheduler
 from distributed.scheduler import TaskPrefix, TaskState, TaskStateState, WorkerState
 
-from jobqueue.jobs import Load
+from jobqueue.scaling.tracked import Load
 from jobqueue.scaling.workforce import Backlog, Needs
 
 SAMPLE = 1000  # tasks of a large set stand for all of it

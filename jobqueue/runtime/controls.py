@@ -11,12 +11,13 @@ from typing import Any
 from distributed import Adaptive
 
 from jobqueue.errors import JobQueueError, OptionError
-from jobqueue.jobs import Job
+from jobqueue.runtime.adaptive import JobAdaptive, make_adaptive
+from jobqueue.runtime.crew import Crew
 from jobqueue.scaling import sizes, suspension, waiting
-from jobqueue.scaling.adaptive import JobAdaptive, make_adaptive
 from jobqueue.scaling.planner import Goal
-from jobqueue.scaling.plugin import ClusterPlugin
 from jobqueue.scaling.pool import Pool
+from jobqueue.scaling.reconciler import Reconciler
+from jobqueue.scaling.tracked import TrackedJob
 
 _GATHER_TASKS = 0.02  # seconds, so that a loop of submit() calls makes one array
 
@@ -24,22 +25,21 @@ _GATHER_TASKS = 0.02  # seconds, so that a loop of submit() calls makes one arra
 class Controls:
     """To be called on the cluster's event loop."""
 
-    def __init__(self, plugin: ClusterPlugin, cluster: Any, name: str) -> None:
+    def __init__(self, reconciler: Reconciler, crew: Crew, cluster: Any, name: str) -> None:
         self.adaptives: dict[str, JobAdaptive] = {}
-        self._plugin = plugin
-        self._reconciler = plugin.reconciler
-        self._table = plugin.reconciler.table
+        self._reconciler = reconciler
+        self._table = reconciler.table
+        self._crew = crew
         self._cluster = cluster
         self._name = name
         self._about_to_adapt = False
-        plugin.on_graph = self._on_graph
 
     def _pool(self, name: str) -> Pool:
         if self._table.closing:
             raise JobQueueError("The cluster is closed.")
         return self._table.pool(name)
 
-    def _jobs(self, ids: Collection[str] | None) -> list[Job]:
+    def _jobs(self, ids: Collection[str] | None) -> list[TrackedJob]:
         table = self._table
         if ids is None:
             return list(table.by_id.values())
@@ -64,7 +64,7 @@ class Controls:
 
     def stop_workers(self, workers: Collection[Any]) -> None:
         """Give up the jobs of these workers, which need not have connected yet."""
-        known = self._plugin.identities
+        known = self._crew.identities
         names = {str(known[w]["name"] if w in known else w) for w in workers}
         stems = (re.fullmatch(rf"{re.escape(self._name)}-([0-9]+)(-[0-9]+)*", n) for n in names)
         numbers = {int(stem[1]) for stem in stems if stem}
@@ -88,7 +88,7 @@ class Controls:
             goal = self._table.pools[pool].goal
             self._table.pools[pool].goal = replace(goal, adaptive_maximum=None)
 
-    def _on_graph(self) -> None:
+    def on_graph(self) -> None:
         if any(not self._table.pools[name].goal.jobs for name in self.adaptives):
             self._adapt_soon()
 
@@ -121,6 +121,6 @@ class Controls:
 
     async def wait_for_workers(self, count: int, timeout: float | None) -> None:
         def connected() -> tuple[int, int]:
-            return len(self._plugin.scheduler.running), len(self._plugin.scheduler.workers)
+            return len(self._crew.scheduler.running), len(self._crew.scheduler.workers)
 
         await waiting.for_workers(self._table, count, timeout, connected)

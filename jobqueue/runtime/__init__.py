@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -11,23 +10,23 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-import dask.config
+from dask.utils import typename
 from distributed import Adaptive, Scheduler, Security
 
-from jobqueue import quiet
+from jobqueue import wire
 from jobqueue.access import addresses, folder
 from jobqueue.access.dashboard import Dashboard
 from jobqueue.access.record import HEARTBEAT, Record, retire_record
 from jobqueue.batch.guardian import Guardian
-from jobqueue.blueprint import Blueprint, importable
-from jobqueue.errors import JobQueueError, OptionError
+from jobqueue.blueprint import Blueprint
+from jobqueue.errors import JobQueueError, OptionError, indented
 from jobqueue.jobs import Job
-from jobqueue.options import Options
+from jobqueue.options import DEFAULT_POOL, Options
 from jobqueue.options.stored import storable
-from jobqueue.remote import wire
-from jobqueue.scaling.controls import Controls
-from jobqueue.scaling.failures import indented
-from jobqueue.scaling.plugin import ClusterPlugin
+from jobqueue.runtime import quiet
+from jobqueue.runtime.controls import Controls
+from jobqueue.runtime.crew import Crew
+from jobqueue.runtime.plugin import ClusterPlugin
 from jobqueue.scaling.reconciler import Reconciler
 from jobqueue.scaling.shutdown import shut_down
 from jobqueue.scaling.table import Table
@@ -37,16 +36,20 @@ from jobqueue.snapshot import Snapshot
 class Runtime:
     """The `Link` of a cluster's owner."""
 
+    may_cancel_start = False
+
     def __init__(self, blueprint: Blueprint[Any]) -> None:
         self._blueprint = blueprint
         self._options: Options = blueprint.options
         self._credentials = blueprint.credentials
         self._dashboard = Dashboard(self._options.scheduler_options)
-        self.table = Table(blueprint.batch_system(), time.time)
-        self.plugin = ClusterPlugin(self.table, blueprint.tag)
-        self.plugin.reconciler = Reconciler(self.table, self.plugin, blueprint.folder)
-        self.plugin.on_close = self._on_scheduler_close
-        self._controls = Controls(self.plugin, blueprint, blueprint.contact.name)
+        self.table = table = Table(blueprint.batch_system(), time.time)
+        self.crew = crew = Crew(table)
+        self._reconciler = reconciler = Reconciler(table, crew, blueprint.folder)
+        self._controls = controls = Controls(reconciler, crew, blueprint, blueprint.contact.name)
+        self._plugin = ClusterPlugin(
+            blueprint.tag, table, crew, reconciler.arrivals, controls.on_graph, self._on_close
+        )
         self.closed = asyncio.Event()
         self._scheduler: Scheduler | None = None
         self._identity: dict[str, Any] = {}
@@ -56,7 +59,9 @@ class Runtime:
         self._ending_jobs: asyncio.Task[Mapping[str, str]] | None = None
         self._closing: asyncio.Task[None] | None = None
         for options in blueprint.pool_options.values():
-            self.table.add_pool(options)
+            table.add_pool(options)
+        if self._options.n_workers:
+            controls.scale(DEFAULT_POOL, {"n_workers": self._options.n_workers})
 
     # Starting
 
@@ -65,44 +70,19 @@ class Runtime:
         for options in blueprint.pool_options.values():
             _make_log_directory(options)
         folder.create(blueprint.folder)
-        self._guardian = self._post_guardian()
+        self._guardian = blueprint.post_guardian()
         self._credentials.write()
         scheduler = await self._start_scheduler()
         found = addresses.candidates(scheduler)
         flags = self._credentials.elsewhere
         blueprint.contact = replace(blueprint.contact, address=found[0], flags=flags)
-        environ = dask.config.get("distributed.nanny.pre-spawn-environ")
-        settings = {
-            "tag": blueprint.tag,
-            "addresses": found,
-            "tls": self._credentials.staged,
-            "environ": {name: str(value) for name, value in environ.items() if value is not None},
-        }
-        folder.stage_launcher(blueprint.folder, settings)
-        kind = importable(type(blueprint))
-        self._record = Record(
-            tag=blueprint.tag,
-            name=blueprint.contact.name,
-            type=f"{kind.__module__}:{kind.__qualname__}",
-            folder=str(blueprint.folder),
-            addresses=list(dict.fromkeys([scheduler.address, *found])),
-            credentials=self._credentials.for_clients,
-            options=storable(self._options),
-            worker_address=found[0],
-            worker_flags=dict(flags),
-        )
+        folder.stage_launcher(blueprint.folder, blueprint.tag, found, self._credentials.staged)
+        self._record = blueprint.record([scheduler.address, *found])
         self._record.save()
         await self.table.batch.start(scheduler)
         threading.Thread(target=folder.prune, args=[blueprint.folder.parent], daemon=True).start()
-        self.table.spawn(self.plugin.reconciler.run())
+        self.table.spawn(self._reconciler.run())
         self.table.spawn(self._show_signs_of_life(self._record))
-
-    def _post_guardian(self) -> Guardian:
-        blueprint, log = self._blueprint, self._blueprint.folder / "guardian.log"
-        try:
-            return Guardian(blueprint.twin().clean_up, log)
-        except Exception:  # a class from a notebook may hold what cannot be pickled
-            return Guardian(blueprint.twin(importable(type(blueprint))).clean_up, log)
 
     async def _start_scheduler(self) -> Scheduler:
         options, credentials = self._options, self._credentials
@@ -113,7 +93,7 @@ class Runtime:
                 options, credentials.protocol, self._blueprint.default_host
             ),
             "security": credentials.security,
-            "plugins": [*options.scheduler_options.get("plugins", ()), self.plugin],
+            "plugins": [*options.scheduler_options.get("plugins", ()), self._plugin],
         }
         try:
             scheduler = self._dashboard.serve(options.scheduler_cls or Scheduler, arguments)
@@ -129,6 +109,8 @@ class Runtime:
             cause = error.__cause__ or error
             raise JobQueueError(f"The Dask scheduler could not start: {cause}") from cause
         self._dashboard.publish(scheduler)
+        manager = {"name": self._blueprint.contact.name, "type": typename(type(self._blueprint))}
+        scheduler.set_metadata(keys=["cluster-manager-info"], value=manager)
         self._identity = scheduler.identity()
         return scheduler
 
@@ -140,8 +122,10 @@ class Runtime:
     # Changing
 
     def call(self, method: str, *arguments: Any) -> Any:
-        own = method in ("add_pool", "shutdown")
-        return getattr(self if own else self._controls, method)(*arguments)
+        owner = self if method in ("add_pool", "shutdown") else self._controls
+        if not hasattr(owner, method):  # the caller is of a later release
+            raise JobQueueError(f"This cluster cannot {method}.")
+        return getattr(owner, method)(*arguments)
 
     def adapt(self, pool: str, arguments: Mapping[str, Any], kind: type) -> tuple[Adaptive, None]:
         return self._controls.adapt(pool, arguments, kind), None
@@ -176,17 +160,17 @@ class Runtime:
     def adaptive(self, pool: str) -> Adaptive | None:
         return self._controls.adaptives.get(pool)
 
-    def jobs(self) -> dict[str, Job]:
+    def jobs(self) -> Mapping[str, Job]:
         return self.table.by_id.copy()
 
-    def ended_jobs(self) -> dict[str, Job]:
+    def ended_jobs(self) -> Mapping[str, Job]:
         return dict(self.table.ended)
 
     def messages(self) -> Sequence[str]:
-        return list(self.table.messages)
+        return list(self.table.notices.recent)
 
     def identity(self) -> dict[str, Any]:
-        workers = self.plugin.identities.copy()
+        workers = self.crew.identities.copy()
         return self._identity | {
             "workers": workers,
             "n_workers": len(workers),
@@ -222,7 +206,7 @@ class Runtime:
     async def close(self) -> None:
         await asyncio.shield(self.close_once())
 
-    async def _on_scheduler_close(self) -> None:
+    async def _on_close(self) -> None:
         """The scheduler may close first, at a client's request or when it has been idle."""
         self.close_once()
         await self._end_jobs_once()
@@ -239,22 +223,22 @@ class Runtime:
         for pool in list(self._controls.adaptives):
             self._controls.stop_adapting(pool)
         self._cleanup.enter_context(quiet.lost_results())
-        self.plugin.tell_launchers(None, "exit")
-        left = await shut_down(self.plugin.reconciler) or await self.table.batch.close()
+        self.crew.tell_launchers(None, "exit")
+        left = await shut_down(self._reconciler) or await self.table.batch.close()
         if left:
             words = "\n".join(list(dict.fromkeys(left.values()))[:5])
             message = (
                 f"These jobs could not be cancelled: {', '.join(list(left)[:200])}. "
                 f"A background process will keep trying.\n{indented(words)}"
             )
-            self.table.say(logging.ERROR, message)
+            self.table.notices.error(message)
         return left
 
     async def _close(self) -> None:
         blueprint, table, finished = self._blueprint, self.table, False
         try:
             left = await self._end_jobs_once()
-            finished = not left and not self.plugin.reconciler.tracker.may_yet_land
+            finished = not left and not self._reconciler.search.may_yet_land
             if self._scheduler:
                 await self._scheduler.close()
         finally:

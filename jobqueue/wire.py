@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import asdict, fields
 from operator import attrgetter
 from pathlib import Path
@@ -17,12 +17,16 @@ from jobqueue.errors import JobQueueError
 from jobqueue.jobs import Ending, Job, JobState
 from jobqueue.link import Link
 from jobqueue.options.stored import plain
-from jobqueue.scaling.controls import Controls
 from jobqueue.scaling.waiting import WorkersTimeoutError
 from jobqueue.snapshot import Failure, PoolSnapshot, Sample, Snapshot
 
-_CHANGES = {*(name for name in vars(Controls) if not name.startswith("_")), "add_pool", "shutdown"}
-_JOB_FIELDS = [field.name for field in fields(Job) if field.name != "load"]
+#: How to read back a job's fields, where JSON has no such type.
+_JOB_TYPES: dict[str, Callable[[Any], Any]] = {
+    "state": JobState.__members__.get,
+    "ending": Ending.__members__.get,
+    "workers": tuple,
+    "log_paths": lambda paths: tuple(map(Path, paths)),
+}
 
 
 def handler(link: Link, own_tag: str) -> Callable[[str], Awaitable[str]]:
@@ -38,8 +42,8 @@ def handler(link: Link, own_tag: str) -> Callable[[str], Awaitable[str]]:
     async def answer(request: str) -> str:
         tag, method, arguments = json.loads(request)
         try:
-            if tag != own_tag or method not in (*readings, *_CHANGES):
-                raise JobQueueError(f"This is not a cluster {tag} that can {method}.")
+            if tag != own_tag:
+                raise JobQueueError(f"This is not the cluster {tag}.")
             result = readings[method]() if method in readings else link.call(method, *arguments)
             result = await result if inspect.isawaitable(result) else result
         except JobQueueError as error:
@@ -65,23 +69,24 @@ async def ask(scheduler: rpc, tag: str, method: str, *arguments: Any) -> Any:
     return _unpack_jobs(reply["result"]) if method == "ended_jobs" else reply["result"]
 
 
-def _pack_jobs(jobs: Iterable[Job]) -> list[Any]:
-    return [_JOB_FIELDS, *map(attrgetter(*_JOB_FIELDS), jobs)]
+def _pack_jobs(jobs: Collection[Job]) -> dict[str, list[Any]]:
+    """A list for each field. Most are the same in every job of an array, and are sent once."""
+    columns = {field.name: list(map(attrgetter(field.name), jobs)) for field in fields(Job)}
+    return {name: c[:1] if c[1:] == c[:-1] else c for name, c in columns.items()}
+
+
+def _unpack_jobs(columns: Mapping[str, list[Any]]) -> list[Job]:
+    def column(name: str, default: Any) -> list[Any]:
+        values = columns.get(name, [default])  # an earlier release may lack a field
+        values = list(map(_JOB_TYPES[name], values)) if name in _JOB_TYPES else values
+        return values * len(columns["number"]) if len(values) == 1 else values
+
+    return list(map(Job, *(column(field.name, field.default) for field in fields(Job))))
 
 
 def _known(kind: type, values: Mapping[str, Any]) -> dict[str, Any]:
     """A cluster that a later release runs may send more fields."""
     return {field.name: values[field.name] for field in fields(kind) if field.name in values}
-
-
-def _unpack_jobs(table: list[Any]) -> list[Job]:
-    names, *rows = table
-    columns = _known(Job, {name: column for column, name in enumerate(names)}).items()
-    jobs = [Job(**{name: row[column] for name, column in columns}) for row in rows]
-    for job in jobs:
-        job.state, job.ending = JobState[job.state], job.ending and Ending[job.ending]
-        job.workers, job.log_paths = tuple(job.workers), [Path(path) for path in job.log_paths]
-    return jobs
 
 
 def _pack_snapshot(snapshot: Snapshot) -> dict[str, Any]:

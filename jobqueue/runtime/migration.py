@@ -9,28 +9,29 @@ from __future__ import annotations
 import heapq
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from distributed import Scheduler
 from distributed.core import Status
 from distributed.scheduler import TaskState, WorkerState
 
-from jobqueue.jobs import CANCELLING, DRAINING, ENDED, Job
+from jobqueue.jobs import CANCELLING, DRAINING, ENDED
+from jobqueue.scaling.tracked import TrackedJob
 from jobqueue.scaling.workforce import Holdings
 
 ASK_AGAIN = 5.0  # seconds
 
 
 class Migration:
-    def __init__(self, scheduler: Scheduler, job_of: Callable[[WorkerState], Job | None]) -> None:
+    def __init__(self, scheduler: Scheduler, owners: Mapping[str, TrackedJob]) -> None:
         self._scheduler = scheduler
-        self._job_of = job_of
+        self._owners = owners
         self._asked: dict[Any, tuple[WorkerState, float]] = {}
         self._asked_at = 0.0
 
     def _stays(self, worker: WorkerState) -> bool:
-        job = self._job_of(worker)
+        job = self._owners.get(worker.address)
         return job is None or job.state not in (DRAINING, CANCELLING, ENDED)
 
     def _only_here(self, workers: Sequence[WorkerState]) -> set[TaskState]:
@@ -65,7 +66,9 @@ class Migration:
             for worker in self._scheduler.workers.values()
             if worker.status in (Status.running, Status.paused) and self._stays(worker)
         ]
-        lasting = [w for w in staying if not getattr(self._job_of(w), "expiring", False)]
+        lasting = [
+            w for w in staying if not getattr(self._owners.get(w.address), "expiring", False)
+        ]
         return [w for w in lasting or staying if w.status is Status.running] or staying
 
     def _request(self, tasks: Sequence[TaskState], recipients: Sequence[WorkerState]) -> None:

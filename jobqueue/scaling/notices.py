@@ -1,0 +1,36 @@
+"""What a cluster tells its user unasked."""
+
+import logging
+from collections import deque
+from collections.abc import Sequence
+
+from jobqueue.jobs import Job
+
+logger = logging.getLogger("jobqueue")
+
+
+class Notices:
+    def __init__(self) -> None:
+        self.recent: deque[str] = deque(maxlen=500)
+        #: The topics that have had their one warning.
+        self.said: set[str] = set()
+
+    def error(self, message: str) -> None:
+        self.recent.append(message)
+        logger.error("%s", message)
+
+    def warn(self, message: str, *, once: str | None = None) -> None:
+        """A warning with a topic ``once`` is not repeated until that topic is reopened."""
+        if once not in self.said:
+            self.said.update([once] if once else [])
+            self.recent.append(message)
+            logger.warning("%s", message)
+
+    def reopen(self, *topics: str) -> None:
+        self.said.difference_update(topics)
+
+
+def named(jobs: Sequence[Job], most: int = 10) -> str:
+    ids = ", ".join(job.id or f"number {job.number}" for job in jobs[:most])
+    more = f" and {len(jobs) - most} more" if len(jobs) > most else ""
+    return f"Job{'s' * (len(jobs) > 1)} {ids}{more}"
