@@ -1,47 +1,32 @@
 """Scale until all jobs are queued, then close until none is."""
 
+from benchmarks import raw
 from benchmarks.harness import (
     OURS,
     PARKED,
     PEER,
+    RAW,
     heading,
     in_queue,
     make_cluster,
     medians,
     row,
-    shell,
     timed,
     until,
     user_for,
     wait_for_empty_queue,
 )
 
-RAW = "raw"
-_RAW_COMMANDS = {
-    "slurm": ("exec sbatch --parsable -p parked --array=0-{last} --wrap=true", "exec scancel {id}"),
-    "sge": ("exec qsub -terse -q parked.q -t 1-{count} -b y true", "exec qdel {id}"),
-    "htcondor": (
-        "exec condor_submit -terse <<END\nexecutable=/bin/true\nrequirements=false\n"
-        "queue {count}\nEND",
-        "exec condor_rm {id}",
-    ),
-    "oar": ("exec oarsub -q parked -l /core=1 --array {count} true", "exec oardel --array {id}"),
-}
-
 
 def submit_and_cancel(side, scheduler, count):
     if side == RAW:
-        submit, cancel = _RAW_COMMANDS[scheduler]
-        answers = []
+        jobs = []
 
         def scale():
-            for first in range(0, count, 1000):
-                size = min(1000, count - first)
-                answers.append(shell(submit.format(count=size, last=size - 1)))
+            jobs.extend(raw.submit(scheduler, count))
 
         def close():
-            ids = (answer.rpartition("=")[2].split(".")[0].strip() for answer in answers)
-            shell(cancel.format(id=" ".join(ids)))
+            raw.cancel(scheduler, jobs)
     else:
         cluster = make_cluster(side, scheduler, **PARKED[scheduler])
         close = cluster.close
@@ -58,7 +43,7 @@ def submit_and_cancel(side, scheduler, count):
     down = timed(close)
     if in_queue(scheduler):  # some schedulers take a while to act on a cancel
         down += timed(lambda: wait_for_empty_queue(scheduler))
-    return {"up": up, "down": down, "both": up + down}
+    return {"both": up + down}
 
 
 def compare(scheduler, count, repeat=3):

@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-OURS, PEER = "jobqueue", "dask_jobqueue"
+OURS, PEER, RAW = "jobqueue", "dask_jobqueue", "raw"
 CLASSES = {
     "slurm": "SLURMCluster",
     "sge": "SGECluster",
@@ -128,6 +128,13 @@ def row(case, ours, peer=None, floor=None):
         f"  {case:<50}{figure(ours):>10}{figure(peer):>10}{ratio:>9}{figure(floor):>10}{over:>9}",
         flush=True,
     )
+
+
+def table(results, prefix="", floors=None):
+    """A row for each of our figures, beside the peer's and the floor of the same name."""
+    floors = floors or results.get(RAW, {})
+    for name, ours in results[OURS].items():
+        row(prefix + name, ours, results.get(PEER, {}).get(name), floors.get(name))
 
 
 def count_commands(*programs):

@@ -2,144 +2,154 @@
 
 import asyncio
 import inspect
+import os
 import subprocess
 import sys
 import time
+import timeit
+from contextlib import redirect_stdout
 from pathlib import Path
 
-from benchmarks import bulk
+from benchmarks import raw
 from benchmarks.harness import (
     CLASSES,
+    OPTIONS,
     OURS,
     PARKED,
     PEER,
+    RAW,
     heading,
     in_queue,
     make_cluster,
     medians,
-    row,
+    table,
     timed,
     user_for,
     wait_for_empty_queue,
 )
 
-SIZES = {
-    "slurm": (1, 100, 5000),
-    "sge": (1, 100, 5000),
-    "htcondor": (1, 100, 5000),
-    "oar": (1, 100),
-}
-PEER_LIMIT = {"slurm": 5000}  # elsewhere, it takes minutes beyond 100 jobs
+SIZES = (1, 100, 5000)
 
 
-def imports(library):
-    def python(code):
-        return timed(lambda: subprocess.run([sys.executable, "-c", code], check=True))
-
+def imports(side):
+    code = "import distributed" if side == RAW else f"from {side} import SLURMCluster"
     return {
-        "import": python(f"from {library} import SLURMCluster"),
-        "floor": python("import distributed"),
+        "import": 1000 * timed(lambda: subprocess.run([sys.executable, "-c", code], check=True))
     }
 
 
-async def _done(result):
-    return await result if inspect.isawaitable(result) else result
+class Stopwatch(dict):
+    async def time(self, name, action):
+        started = time.perf_counter()
+        result = action()
+        # A cluster is awaitable even when it blocks, and is then ready.
+        if inspect.isawaitable(result) and getattr(result, "asynchronous", True):
+            result = await result
+        self[name] = 1000 * (time.perf_counter() - started)
+        return result
+
+
+async def _raw_life(scheduler, count):
+    """The scheduler's commands, and a Dask scheduler with no dashboard."""
+    from distributed import Scheduler
+
+    async def close():
+        raw.cancel(scheduler, jobs[: count // 2])
+        await dask_scheduler.close()
+
+    watch = Stopwatch()
+    dask_scheduler = await Scheduler(dashboard=False, dashboard_address="127.0.0.1:0")
+    jobs = await watch.time("scale up", lambda: raw.submit(scheduler, count))
+    assert in_queue(scheduler) == count
+    await watch.time("status poll", lambda: raw.status(scheduler))
+    await watch.time("scale to half", lambda: raw.cancel(scheduler, jobs[count // 2 :]))
+    await watch.time("close", close)
+    return watch
 
 
 async def _life(library, interface, scheduler, count):
-    figures, asynchronous = {}, interface == "await"
-
-    async def step(name, action):
-        started = time.perf_counter()
-        result = await _done(action())
-        figures[name] = time.perf_counter() - started
-        return result
+    watch, asynchronous, attached = Stopwatch(), interface == "await", interface == "attached"
 
     async def resize(jobs):
-        await _done(cluster.scale(jobs=jobs))
+        await Stopwatch().time("", lambda: cluster.scale(jobs=jobs))
         if library == PEER:
-            await _done(cluster.sync(cluster._correct_state))
-            return
-        pause = 0.02 if interface == "attached" and count > 100 else 0.001
-        while len(owner.jobs if interface != "attached" else cluster.jobs) != jobs:
-            await asyncio.sleep(pause)
+            await Stopwatch().time("", lambda: cluster.sync(cluster._correct_state))
+        while library == OURS and len(cluster.jobs) != jobs:
+            await asyncio.sleep(0.01 if attached and count > 100 else 0.0005)
+
+    def read():
+        return cluster.jobs if library == OURS else dict(cluster.workers)
 
     getattr(__import__(library), CLASSES[scheduler])  # importing is timed on its own
     options = {"asynchronous": asynchronous, **PARKED[scheduler]}
-    if interface == "attached":
+    if attached:
         owner = make_cluster(library, scheduler, name="bench", detach=True, **options)
-        cluster = await step("make", lambda: type(owner).from_name("bench"))
+        cluster = await watch.time("from_name", lambda: type(owner).from_name("bench"))
     else:
-        started = time.perf_counter()
-        owner = cluster = make_cluster(library, scheduler, **options)
-        await _done(cluster if asynchronous else None)
-        figures["make"] = time.perf_counter() - started
-    await step("scale up", lambda: resize(count))
+        cluster = await watch.time("make", lambda: make_cluster(library, scheduler, **options))
+    await watch.time("scale up", lambda: resize(count))
     assert in_queue(scheduler) == count
-    await step("read jobs", lambda: cluster.jobs if library == OURS else dict(cluster.workers))
-    await step("first display", cluster._repr_html_)
-    await step("display", cluster._repr_html_)
+    watch["read jobs"] = 1000 * timeit.timeit(read, number=20) / 20
+    await watch.time("first display", cluster._repr_html_)
+    await watch.time("display", cluster._repr_html_)
+    if interface == "blocking":
+        await _time_notebook(watch, cluster)
     if library == OURS and asynchronous:
-        await step("status poll", lambda: cluster._link.table.batch.status(list(cluster.jobs)))
-    await step("scale to half", lambda: resize(count // 2))
-    await step("close", cluster.shutdown if interface == "attached" else cluster.close)
+        batch = cluster._link.table.batch
+        await watch.time("status poll", lambda: batch.status(list(cluster.jobs)))
+    await watch.time("scale to half", lambda: resize(count // 2))
+    await watch.time("close", cluster.shutdown if attached else cluster.close)
+    return watch
+
+
+async def _time_notebook(watch, cluster):
+    """With IPython and ipywidgets loaded, which takes both sides as long, and with no browser."""
+    import ipywidgets  # noqa: F401
+    from IPython import InteractiveShell
+    from IPython.display import display
+
+    InteractiveShell.instance()
+    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
+        display("the first of any kind")
+        await watch.time("notebook view", lambda: display(cluster))
+
+
+def life(side, interface, scheduler, count):
+    work = _raw_life(scheduler, count) if side == RAW else _life(side, interface, scheduler, count)
+    figures = asyncio.run(work)
     wait_for_empty_queue(scheduler)
     return figures
 
 
-def life(library, interface, scheduler, count):
-    return asyncio.run(_life(library, interface, scheduler, count))
-
-
 def command_line(library, scheduler, count):
     def run(*arguments):
-        program = Path(sys.executable).with_name("jobqueue")
-        return timed(lambda: subprocess.run([program, *arguments], check=True, capture_output=True))
+        command = [Path(sys.executable).with_name("jobqueue"), *arguments]
+        return 1000 * timed(lambda: subprocess.run(command, check=True, capture_output=True))
 
-    options = [
-        scheduler,
-        "cores=1",
-        "memory=1GB",
-        *(f"{k}={v}" for k, v in PARKED[scheduler].items()),
-    ]
-    figures = {"--help": run("--help"), "script": run("script", *options)}
-    figures["start"] = run("start", *options, "--name", "bench", "--jobs", str(count))
+    options = {"cores": 1, "memory": "1GB", **OPTIONS[scheduler], **PARKED[scheduler]}
+    words = [scheduler, *(f"{key}={value}" for key, value in options.items())]
+    figures = {"--help": run("--help"), "script": run("script", *words)}
+    figures["start"] = run("start", *words, "--name", "bench", "--jobs", str(count))
+    assert in_queue(scheduler) == count
     figures |= {"list": run("list"), "status": run("status", "bench")}
     figures |= {"scale": run("scale", "bench", str(count // 2)), "stop": run("stop", "bench")}
     wait_for_empty_queue(scheduler)
     return figures
 
 
-def main(schedulers=SIZES):
-    heading("Import, in a new interpreter (s)")
-    results = medians(imports, (OURS, PEER), repeat=7)
-    row(
-        "the cluster class; floor: distributed",
-        results[OURS]["import"],
-        results[PEER]["import"],
-        results[OURS]["floor"],
-    )
+def main(schedulers=CLASSES, sizes=SIZES):
+    heading("A new interpreter (ms)")
+    table(medians(imports, (OURS, PEER, RAW), repeat=9))
     for scheduler in schedulers:
-        for count in SIZES[scheduler]:
-            heading(f"{scheduler}, {count} queued jobs (s)")
-            how = {"repeat": 3 if count == 1 else 1, "user": user_for(scheduler)}
-            raw = medians(bulk.submit_and_cancel, [bulk.RAW], scheduler, count, **how)[bulk.RAW]
-            floors = {"scale up": raw["up"]}
-            for interface in ("blocking", "await", "attached"):
-                compared = interface == "blocking" or (interface == "await" and count <= 100)
-                compared = compared and count <= PEER_LIMIT.get(scheduler, 100)
-                results = medians(
-                    life, [OURS, PEER][: 1 + compared], interface, scheduler, count, **how
-                )
-                for name, seconds in results[OURS].items():
-                    row(
-                        f"{interface}: {name}",
-                        seconds,
-                        results.get(PEER, {}).get(name),
-                        floors.get(name),
-                    )
-            if scheduler == "slurm":
-                for name, seconds in medians(command_line, [OURS], scheduler, count, **how)[
-                    OURS
-                ].items():
-                    row(f"command line: {name}", seconds)
+        for count in sizes:
+            heading(f"{scheduler}, {count} queued jobs (ms)")
+            how = {"repeat": 5 if count == 1 else 3 if count == 100 else 1}
+            how["user"] = user_for(scheduler)
+            results = medians(life, (OURS, RAW, PEER), "blocking", scheduler, count, **how)
+            table(results, "blocking: ")
+            # The peer's blocking calls only wrap the others, and take minutes with 5,000 jobs.
+            sides = {"await": (OURS, PEER) if count <= 100 else (OURS,), "attached": (OURS,)}
+            for interface, own in sides.items():
+                found = medians(life, own, interface, scheduler, count, **how)
+                table(found, f"{interface}: ", results[RAW])
+            table(medians(command_line, [OURS], scheduler, count, **how), "command line: ")

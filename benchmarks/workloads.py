@@ -6,24 +6,38 @@ import numpy
 import psutil
 from distributed import Client, wait
 
+from benchmarks import raw
 from benchmarks.harness import (
     OURS,
     PEER,
+    RAW,
     count_commands,
     heading,
+    in_queue,
     make_cluster,
     medians,
-    row,
+    table,
     timed,
     until,
+    user_for,
     wait_for_empty_queue,
 )
 
-IDLE_SECONDS = 20
+IDLE_SECONDS = 10
+BLOCK = 20_000_000
+IDLE = "idle: CPU of this process (%)"
+DRAIN = "drain a job that holds 2 GB (s)"
+CLOSE = "close, until its running job is gone (s)"
+PROGRAMS = {
+    "slurm": ("sbatch", "squeue", "scancel"),
+    "sge": ("qsub", "qstat", "qdel"),
+    "htcondor": ("condor_submit", "condor_q", "condor_rm"),
+    "oar": ("oarsub", "oarstat", "oardel"),
+}
 
 
-def running(library):
-    cluster = make_cluster(library, cores=4, processes=1, memory="6GB")
+def running(library, scheduler="slurm", cores=4):
+    cluster = make_cluster(library, scheduler, cores=cores, processes=1, memory="6GB")
     cluster.scale(jobs=2)
     cluster.wait_for_workers(2)
     return cluster
@@ -47,50 +61,60 @@ def computations(library):
     return figures
 
 
-def operations(library):
-    commands, figures = count_commands("sbatch", "squeue", "scancel"), {}
-    with running(library) as cluster, Client(cluster) as client:
+def operations(library, scheduler):
+    if library == RAW:
+        return floors(scheduler)
+    commands, figures = count_commands(*PROGRAMS[scheduler]), {}
+    with running(library, scheduler, cores=1) as cluster, Client(cluster) as client:
         figures["client.restart(), 2 workers (s)"] = timed(client.restart)
 
         time.sleep(12)  # for jobqueue to learn the deadlines
-        asked, used = commands(), time.process_time()
-        time.sleep(IDLE_SECONDS)
-        figures["idle: CPU of this process (%)"] = 100 * (time.process_time() - used) / IDLE_SECONDS
+        asked = commands()
+        figures[IDLE] = idle_cpu()
         figures["idle: scheduler commands"] = commands() - asked
 
         leaving, _ = cluster.scheduler_info["workers"]
         name = cluster.scheduler_info["workers"][leaving]["name"]
         job = psutil.Process(client.run(lambda: psutil.Process().pid)[leaving])
-        data = client.map(lambda _: numpy.random.random(2_500_000), range(100), workers=[leaving])
+        data = client.map(lambda _: numpy.random.random(BLOCK // 8), range(100), workers=[leaving])
         wait(data)
 
         def drain():
             if library == PEER:  # whose scale_down alone would lose the data
                 client.retire_workers([leaving])
-            cluster.scale_down([name]) if library == OURS else cluster.sync(
-                cluster.scale_down, [name]
-            )
+                cluster.sync(cluster.scale_down, [name])
+            else:
+                cluster.scale_down([name])
             until(lambda: not job.is_running(), pause=0.01)
 
-        figures["drain a job that holds 2 GB (s)"] = timed(drain)
+        figures[DRAIN] = timed(drain)
         assert all(client.who_has(data).values())
         del data
-
-        def close():
-            cluster.close()
-            wait_for_empty_queue("slurm")
-
+        until(lambda: in_queue(scheduler) == 1, pause=0.1)
+        until(lambda: not any(client.has_what().values()), pause=0.1)
+        client.restart()  # or closing would time the kernel's freeing of 2 GB
         client.close()
-        figures["close, until its running job is gone (s)"] = timed(close)
+        figures[CLOSE] = timed(lambda: (cluster.close(), wait_for_empty_queue(scheduler)))
     return figures
 
 
-def main():
-    for title, function in [
-        ("Computations on 2 workers (s)", computations),
-        ("With workers", operations),
-    ]:
-        heading(title)
-        results = medians(function, (OURS, PEER))
-        for name in results[OURS]:
-            row(name, results[OURS][name], results[PEER][name])
+def idle_cpu():
+    used = time.process_time()
+    time.sleep(IDLE_SECONDS)
+    return 100 * (time.process_time() - used) / IDLE_SECONDS
+
+
+def floors(scheduler):
+    """A bare TLS socket into fresh memory, and the cancel command on a job that only sleeps."""
+    jobs = raw.running_job(scheduler)
+    time.sleep(2)
+    closing = timed(lambda: (raw.cancel(scheduler, jobs), wait_for_empty_queue(scheduler)))
+    return {DRAIN: raw.tls_transfer(100, BLOCK), CLOSE: closing}
+
+
+def main(schedulers=PROGRAMS):
+    heading("Computations on 2 workers (s)")
+    table(medians(computations, (OURS, PEER)))
+    for scheduler in schedulers:
+        heading(f"With workers on {scheduler}")
+        table(medians(operations, (OURS, PEER, RAW), scheduler, user=user_for(scheduler)))

@@ -1,7 +1,5 @@
 """All of a cluster that needs nothing running: its options, its script and its batch system."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 import shlex

@@ -1,7 +1,5 @@
 """The process of a detached cluster: ``python -m jobqueue.daemon FOLDER``."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import os

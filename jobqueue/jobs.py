@@ -1,7 +1,5 @@
 """A job, its states, and what a batch system reports about it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The shell command with which a job starts its workers."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 import shlex

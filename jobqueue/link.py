@@ -1,7 +1,5 @@
 """What a cluster object needs from the running cluster, in this process or in another."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol

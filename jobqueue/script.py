@@ -1,7 +1,5 @@
 """Render a batch script: a header of directives, environment lines, and a worker command."""
 
-from __future__ import annotations
-
 import math
 import re
 import shlex

@@ -1,7 +1,5 @@
 """A cluster at one moment, as plain values, for displays and for other processes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -10,8 +10,6 @@
             return set(ids) & set(subprocess.check_output(["mystat"], text=True).split())
 """
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Calls and answers between a handle and its cluster, as JSON over the scheduler's own comm."""
 
-from __future__ import annotations
-
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Collection, Mapping

@@ -1,7 +1,5 @@
 """Where the Dask scheduler listens, and the addresses at which workers may reach it."""
 
-from __future__ import annotations
-
 import ipaddress
 import socket
 from collections.abc import Sequence

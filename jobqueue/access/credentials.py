@@ -1,7 +1,5 @@
 """The TLS credentials that keep everybody but its owner out of a cluster."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta, timezone

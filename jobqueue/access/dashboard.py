@@ -1,7 +1,5 @@
 """The scheduler's HTTP server: for its owner alone, with its pages loaded on the first visit."""
 
-from __future__ import annotations
-
 import asyncio
 import importlib
 import logging

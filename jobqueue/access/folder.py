@@ -1,7 +1,5 @@
 """A cluster's private folder, which holds its credentials, its launcher and its logs."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

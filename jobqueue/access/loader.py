@@ -1,7 +1,5 @@
 """Let ``Client(address)`` find the credentials of this user's clusters."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -3,8 +3,6 @@
 One copy is in the cluster's folder, and one in ``~/.jobqueue/records``, where it is looked for.
 """
 
-from __future__ import annotations
-
 import json
 import logging
 import os

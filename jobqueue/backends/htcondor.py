@@ -1,7 +1,5 @@
 """HTCondor."""
 
-from __future__ import annotations
-
 import math
 import re
 import shlex

@@ -1,7 +1,5 @@
 """The language of HTCondor's submit descriptions."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

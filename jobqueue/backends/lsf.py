@@ -1,7 +1,5 @@
 """IBM Spectrum LSF."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

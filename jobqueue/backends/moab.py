@@ -1,7 +1,5 @@
 """Moab, in front of Torque. It reads PBS's directives, and has commands of its own."""
 
-from __future__ import annotations
-
 import getpass
 import re
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """OAR."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import re

@@ -1,7 +1,5 @@
 """OpenPBS, PBS Professional and Torque."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -1,7 +1,5 @@
 """Grid Engine."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

@@ -1,7 +1,5 @@
 """Slurm."""
 
-from __future__ import annotations
-
 import getpass
 import math
 import os

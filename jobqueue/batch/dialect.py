@@ -4,8 +4,6 @@ Each is a pure function of frozen options and of a command's output. The default
 scheduler of which only the submit and cancel commands are known.
 """
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """A tiny process that cleans up if this one ends without closing its cluster."""
 
-from __future__ import annotations
-
 import base64
 import os
 import subprocess

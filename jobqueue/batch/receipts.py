@@ -1,7 +1,5 @@
 """What each submit command printed, kept on disk so that its jobs can be found after a kill."""
 
-from __future__ import annotations
-
 import json
 import time
 from collections.abc import Callable, Collection

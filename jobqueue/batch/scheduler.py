@@ -1,7 +1,5 @@
 """A batch system that is driven through its command-line programs."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import math

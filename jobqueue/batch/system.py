@@ -1,7 +1,5 @@
 """What a cluster needs from whatever runs its jobs."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass

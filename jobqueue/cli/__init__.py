@@ -4,8 +4,6 @@ Only the commands' arguments and help are here. Each imports its work when it ru
 ``--help`` waits for neither distributed nor rich.
 """
 
-from __future__ import annotations
-
 import logging
 from importlib import import_module
 from typing import Any

@@ -1,7 +1,5 @@
 """Follow one job from its submission to working workers, and find the step at which it stops."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 import sys

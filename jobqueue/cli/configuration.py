@@ -1,7 +1,5 @@
 """Dask's configuration files: which one sets a key, and editing the user's own."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """``jobqueue doctor``: show what is in force, run one small job, and report on each step."""
 
-from __future__ import annotations
-
 import logging
 import shutil
 import textwrap

@@ -4,8 +4,6 @@ Loading and dumping would lay the whole file out anew, and would take a comment 
 entry above it. So the parser only finds the entry, and the text around it is kept.
 """
 
-from __future__ import annotations
-
 import re
 import textwrap
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """``jobqueue logs``, for a cluster that runs or one that has ended."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from functools import partial

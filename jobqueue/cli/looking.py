@@ -1,7 +1,5 @@
 """``jobqueue list`` and ``status``."""
 
-from __future__ import annotations
-
 import textwrap
 import time
 from collections import Counter

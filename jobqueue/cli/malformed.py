@@ -1,7 +1,5 @@
 """Say what is wrong with a configuration that makes importing Dask fail."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

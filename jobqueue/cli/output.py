@@ -1,7 +1,5 @@
 """Print tables and JSON. Text from users and schedulers is never read as markup."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence

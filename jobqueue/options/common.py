@@ -1,7 +1,5 @@
 """The options that every cluster has."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping

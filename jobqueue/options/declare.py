@@ -1,7 +1,5 @@
 """Declare an option, and derive signatures and documentation from the declarations."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import inspect

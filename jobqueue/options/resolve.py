@@ -1,7 +1,5 @@
 """Resolve keywords and Dask's configuration into an options object."""
 
-from __future__ import annotations
-
 import difflib
 import logging
 import reprlib

@@ -1,7 +1,5 @@
 """Portable requests for disk, GPUs and Dask resources."""
 
-from __future__ import annotations
-
 import math
 import posixpath
 import re

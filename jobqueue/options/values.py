@@ -1,7 +1,5 @@
 """Turn values, as people type them, into plain ones. Each parser raises ValueError."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import os

@@ -1,7 +1,5 @@
 """Time limits, which each scheduler spells in its own way."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping

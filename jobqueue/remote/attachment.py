@@ -1,7 +1,5 @@
 """The link from a cluster object to a cluster that runs in another process."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence

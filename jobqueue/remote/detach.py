@@ -1,7 +1,5 @@
 """Start a cluster in a process of its own: on this host, or as a batch job."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import shlex

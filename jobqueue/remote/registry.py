@@ -1,7 +1,5 @@
 """Find this user's clusters, tell the live ones from the dead, and clean up after the dead."""
 
-from __future__ import annotations
-
 import asyncio
 import socket
 from collections.abc import Sequence

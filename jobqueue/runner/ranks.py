@@ -1,7 +1,5 @@
 """How the ranks of a runner find each other, and end with the status of the script's rank."""
 
-from __future__ import annotations
-
 import asyncio
 import ctypes
 import json

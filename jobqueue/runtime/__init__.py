@@ -1,7 +1,5 @@
 """A cluster that runs in this process: the Dask scheduler and the reconciler, on one loop."""
 
-from __future__ import annotations
-
 import asyncio
 import threading
 import time

@@ -1,7 +1,5 @@
 """Dask's adaptive interface, thinking in whole jobs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """What a user can ask of a running cluster. Arguments are plain, so they can come from afar."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 from collections.abc import Collection, Mapping

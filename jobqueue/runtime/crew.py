@@ -76,6 +76,8 @@ class Crew:
             else:
                 busy = busy or bool(worker.processing)
                 silent = silent or bool(job and now - worker.last_seen > SILENCE)
+        if any(pool.dormant for pool in self._table.pools.values()):
+            busy = busy or survey.awaits_lost_result(scheduler)
         if busy:
             self.last_activity = self._table.clock()
         return silent

@@ -4,8 +4,6 @@ Dask's ``retire_workers`` would send it to any worker, even one that is about to
 holds one lock for the whole cluster while it waits.
 """
 
-from __future__ import annotations
-
 import heapq
 import time
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Hide Dask's own log messages while a cluster runs, and nobody else's."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager

@@ -1,12 +1,10 @@
 """Read the Dask scheduler's state: what work there is, and what workers have in hand."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from itertools import islice
 
-from distributed import Scheduler
+from distributed import Client, Scheduler
 from distributed.scheduler import TaskPrefix, TaskState, TaskStateState, WorkerState
 
 from jobqueue.scaling.tracked import Load
@@ -52,6 +50,13 @@ def unmet_needs(scheduler: Scheduler) -> set[Needs]:
     return {
         n for n in needs if not any(all(w.resources.get(k, 0) >= v for k, v in n) for w in workers)
     }
+
+
+def awaits_lost_result(scheduler: Scheduler) -> bool:
+    """Whether a client in this process does. Its ``result()`` tells the scheduler nothing."""
+    clients = [client for client in list(Client._instances) if client.id in scheduler.clients]
+    futures = (future for client in clients for future in list(client.futures.values()))
+    return any(future.status == "lost" and future._event._waiters for future in futures)
 
 
 def longest_task(scheduler: Scheduler) -> float:

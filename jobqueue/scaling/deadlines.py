@@ -1,7 +1,5 @@
 """When a job must be replaced, start to hand over, and be gone. Pure."""
 
-from __future__ import annotations
-
 import math
 
 from jobqueue.options import Options

@@ -1,7 +1,5 @@
 """How many jobs the tasks in hand call for: the one place that turns work into jobs."""
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Collection, Mapping

@@ -1,7 +1,5 @@
 """How jobs leave: drained of tasks and data, told to exit, or cancelled."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Explain why jobs fail, and stop submitting when more would fail too."""
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from pathlib import Path

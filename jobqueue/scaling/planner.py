@@ -1,7 +1,5 @@
 """Decide what to submit, cancel and drain. Pure: jobs and a goal in, actions out."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

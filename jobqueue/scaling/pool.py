@@ -1,7 +1,5 @@
 """One kind of job: how many are wanted, which exist, and how they have fared."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import deque
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The loop that turns the difference between goals and jobs into actions."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import math

@@ -1,7 +1,5 @@
 """Carry a computation past its jobs' walltimes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """End every job of a cluster, in bounded time."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Convert sizes in workers, cores and memory to whole jobs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

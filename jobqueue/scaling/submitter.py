@@ -1,7 +1,5 @@
 """Submit a pool's shortfall, round by round, and cope with what the scheduler answers."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """Suspend and resume jobs, in bulk: queued jobs are held, and running ones are stopped."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from toolz import groupby

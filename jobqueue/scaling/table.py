@@ -1,7 +1,5 @@
 """The job table: everything that a cluster knows of its pools and jobs."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import os

@@ -1,7 +1,5 @@
 """Wait for workers or for ids, and give up as soon as it is known that they will not come."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 from collections import Counter

@@ -1,7 +1,5 @@
 """The live view's fields and buttons. Importing this needs ipywidgets."""
 
-from __future__ import annotations
-
 import math
 import queue
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """One line that says what a wait for workers is waiting for, and goes when the wait ends."""
 
-from __future__ import annotations
-
 import os
 import sys
 import textwrap

@@ -1,7 +1,5 @@
 """Say in a few rows what any number of jobs are doing."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import defaultdict

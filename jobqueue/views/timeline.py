@@ -1,7 +1,5 @@
 """Draw the history of queued and running jobs as two stacked areas."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

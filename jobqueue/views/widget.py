@@ -1,7 +1,5 @@
 """The live view. Importing this needs ipywidgets."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from typing import Any

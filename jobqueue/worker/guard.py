@@ -1,7 +1,5 @@
 """Keep other hosts and other local users away from an HTTP server that has no login."""
 
-from __future__ import annotations
-
 import ipaddress
 import os
 import socket

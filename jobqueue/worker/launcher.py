@@ -1,7 +1,5 @@
 """Start a node's workers, stay with them, and end the job cleanly."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import shlex

@@ -4,8 +4,6 @@ While it is open the job is alive, whatever its workers do. The launcher says on
 has come, and the cluster says on it that the job is to exit.
 """
 
-from __future__ import annotations
-
 import asyncio
 import sys
 import threading

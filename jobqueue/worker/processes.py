@@ -1,7 +1,5 @@
 """Make worker processes by forking this one, so that Dask is imported once for all of them."""
 
-from __future__ import annotations
-
 import gc
 import os
 import shutil

@@ -1,7 +1,5 @@
 """A job's private scratch folder on its node."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Run ``dask worker`` in this process, with Dask's own flags and real nannies."""
 
-from __future__ import annotations
-
 import asyncio
 import gc
 import importlib

@@ -42,7 +42,8 @@ def test_a_task_that_two_deadlines_cut_off_fails_and_names_walltime():
         assert client.submit(sum, [1, 2]).result() == 3
 
 
-def test_an_idle_cluster_expires_even_with_results_to_recompute_and_wakes_for_a_task(caplog):
+@pytest.mark.parametrize("new_task", [True, False])
+def test_an_idle_cluster_expires_with_results_to_recompute_and_wakes_for_them(caplog, new_task):
     with (
         LocalQueueCluster(1, walltime="10s", renew_idle="1s") as cluster,
         Client(cluster) as client,
@@ -51,7 +52,8 @@ def test_an_idle_cluster_expires_even_with_results_to_recompute_and_wakes_for_a_
         held.result()
         until(lambda: not cluster.jobs and cluster.snapshot().pools[0].problem)
         assert caplog.text.count("1 result will be recomputed") == 1
-        assert client.submit(abs, held).result() == 3
+        until(lambda: held.status == "lost")
+        assert (client.submit(abs, held) if new_task else held).result(timeout=100) == 3
 
 
 def test_a_catchable_signal_blames_no_task():

@@ -1,7 +1,5 @@
 """Read what each scheduler's commands print. Here are the forms that several of them use."""
 
-from __future__ import annotations
-
 import io
 import re
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Read the ClassAds in which HTCondor describes its jobs."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator, Mapping

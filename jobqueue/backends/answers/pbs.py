@@ -3,8 +3,6 @@
 Its JSON form is missing from Torque, and on PBS it drops jobs and can be invalid.
 """
 
-from __future__ import annotations
-
 import math
 import re
 import time

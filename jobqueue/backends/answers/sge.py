@@ -1,7 +1,5 @@
 """Read what Grid Engine's commands print."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Iterator, Sequence

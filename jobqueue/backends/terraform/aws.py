@@ -1,7 +1,5 @@
 """Machines on Amazon EC2."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Machines on Microsoft Azure."""
 
-from __future__ import annotations
-
 import json
 import re
 

@@ -1,7 +1,5 @@
 """The script with which a generated machine boots. It ends by powering off whatever runs it."""
 
-from __future__ import annotations
-
 import math
 import shlex
 import sys

@@ -1,7 +1,5 @@
 """`TerraformCluster`."""
 
-from __future__ import annotations
-
 from jobqueue.backends.terraform.fleet import Fleet
 from jobqueue.backends.terraform.options import TerraformOptions
 from jobqueue.batch.system import BatchSystem

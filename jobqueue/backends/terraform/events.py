@@ -1,7 +1,5 @@
 """Read what Terraform prints under ``-json``."""
 
-from __future__ import annotations
-
 import json
 import re
 from contextlib import suppress

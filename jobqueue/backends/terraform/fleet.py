@@ -1,7 +1,5 @@
 """A cluster's machines, as its batch system."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import shutil

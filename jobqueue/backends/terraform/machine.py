@@ -1,7 +1,5 @@
 """One machine's life: created, heard from, and destroyed however it ends."""
 
-from __future__ import annotations
-
 import asyncio
 import codecs
 import time

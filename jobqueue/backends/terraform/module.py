@@ -1,7 +1,5 @@
 """Machines from the user's own module."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import re

@@ -1,7 +1,5 @@
 """The options of a cluster of machines."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -4,8 +4,6 @@ It saves its state as it exits, so one that is killed forgets what it was creati
 has its own session, writes to a file where a broken pipe would kill it, and is only interrupted.
 """
 
-from __future__ import annotations
-
 import asyncio
 import os
 import shutil

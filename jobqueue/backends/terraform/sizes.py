@@ -1,7 +1,5 @@
 """What the name of an instance type says about its cores and memory."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Where a machine's configuration comes from."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 
 from distributed import Scheduler

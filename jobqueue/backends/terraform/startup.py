@@ -1,7 +1,5 @@
 """A machine's start-up script, which carries all that a batch job finds in the cluster's folder."""
 
-from __future__ import annotations
-
 import ast
 import base64
 import io

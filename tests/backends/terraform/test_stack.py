@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("tofu")
 def dead():
     cluster = TerraformCluster.unstarted(**SMALL)
     (cluster.folder / "terraform").mkdir(parents=True)
-    return cluster.twin()
+    return cluster
 
 
 def leave(cluster, name, number, on_destroy="true"):
