@@ -70,7 +70,7 @@ def in_queue(scheduler):
 
 
 def wait_for_empty_queue(scheduler):
-    until(lambda: not in_queue(scheduler), pause=0.02)
+    until(lambda: not in_queue(scheduler), pause=0.005)
 
 
 def in_fresh_process(function, *arguments, user=None):

@@ -38,13 +38,16 @@ def imports(side):
     }
 
 
+async def _done(result):
+    # A cluster that blocks is awaitable too, and is ready as it is.
+    pending = inspect.isawaitable(result) and getattr(result, "asynchronous", True)
+    return await result if pending else result
+
+
 class Stopwatch(dict):
     async def time(self, name, action):
         started = time.perf_counter()
-        result = action()
-        # A cluster is awaitable even when it blocks, and is then ready.
-        if inspect.isawaitable(result) and getattr(result, "asynchronous", True):
-            result = await result
+        result = await _done(action())
         self[name] = 1000 * (time.perf_counter() - started)
         return result
 
@@ -70,12 +73,19 @@ async def _raw_life(scheduler, count):
 async def _life(library, interface, scheduler, count):
     watch, asynchronous, attached = Stopwatch(), interface == "await", interface == "attached"
 
-    async def resize(jobs):
-        await Stopwatch().time("", lambda: cluster.scale(jobs=jobs))
+    async def settled(jobs):
+        """Each side is asked on its own loop, in its own terms, whether it has got there."""
         if library == PEER:
-            await Stopwatch().time("", lambda: cluster.sync(cluster._correct_state))
+            await cluster._correct_state()
         while library == OURS and len(cluster.jobs) != jobs:
-            await asyncio.sleep(0.01 if attached and count > 100 else 0.0005)
+            await cluster._link.table.next_change(1)
+
+    async def resize(jobs):
+        await _done(cluster.scale(jobs=jobs))
+        if not attached:
+            await _done(cluster.sync(settled, jobs))
+        while attached and len(cluster.jobs) != jobs:
+            time.sleep(0.002)
 
     def read():
         return cluster.jobs if library == OURS else dict(cluster.workers)

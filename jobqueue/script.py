@@ -5,8 +5,12 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from jobqueue.options import Options
+
+_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")  # in quotes, nothing is a flag
+_ITEM = re.compile(r"""(?<![^,:])(?=([^,:=]+=(?:"[^"]*"|'[^']*'|[^,]*)))""")
 
 
 @dataclass(frozen=True)
@@ -47,18 +51,27 @@ def directive_value(lines: Iterable[str], *flags: str) -> str | None:
     for line in reversed(list(lines)):
         for flag in flags:
             first, _, key = flag.rstrip("= ").partition(" ")
-            if key:  # one key of a list, as in "-l mem=1gb,walltime=60"
-                start = rf"{re.escape(first)}\s*(?:\S*[,:])?{re.escape(key)}="
-            else:
-                start = re.escape(first) + r"(?:\s*=\s*|\s+|$|(?=\d))"
-            value = (
-                r"""(?:"([^"]*)"|'([^']*)'|([^\s,]*))"""
-                if key
-                else r"""(?:"([^"]*)"|'([^']*)'|(\S*))"""
-            )
-            for found in re.finditer(rf""""[^"]*"|'[^']*'|(?<!\S){start}{value}""", line):
-                if found.lastindex:  # else it is quoted text, in which nothing is a flag
-                    return found[found.lastindex]
+            if first in line and (value := _value_in(line, first, key)) is not None:
+                return value
+    return None
+
+
+def _value_in(line: str, flag: str, key: str) -> str | None:
+    """``key`` is one of a list, as in ``-l mem=1gb,walltime=60``, or is empty."""
+    words: list[str] = [word for word in _WORD.findall(line) if word != "="]
+    for word, following in pairwise([*words, ""]):
+        rest = word.removeprefix(flag)
+        if rest == word:
+            continue
+        if key:
+            pairs = (item.partition("=") for item in _ITEM.findall(rest or following))
+            value: str | None = next((v for k, _, v in pairs if k == key), None)
+        elif not rest or rest[0] == "=" or rest[0].isdigit():
+            value = rest.removeprefix("=") or following
+        else:  # a longer flag
+            continue
+        if value is not None:
+            return value[1:-1] if value[:1] in "\"'" and value[0:1] == value[-1:] else value
     return None
 
 

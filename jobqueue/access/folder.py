@@ -71,18 +71,22 @@ def stage_launcher(
                 (folder / module.name).write_bytes(module.read_bytes())
 
 
+def _remove(folder: Path, *suffixes: str) -> None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        for name in os.listdir(folder):
+            if name.endswith(suffixes):
+                (folder / name).unlink(missing_ok=True)
+
+
 def remove_credentials(folder: Path) -> None:
-    for path in folder.glob("*.pem"):
-        path.unlink(missing_ok=True)
+    _remove(folder, ".pem")
 
 
 def retire(folder: Path, *, failed: bool) -> None:
     """Leave only the logs. Those of a cluster that had no failure may be pruned later."""
-    remove_credentials(folder)
     shutil.rmtree(folder / "submissions", ignore_errors=True)
+    _remove(folder, ".pem", ".sh", LAUNCHER)
     with suppress(OSError):
-        for path in [folder / LAUNCHER, *folder.glob("*.sh")]:
-            path.unlink(missing_ok=True)
         if not any(path.is_dir() or path.stat().st_size for path in folder.iterdir()):
             shutil.rmtree(folder)
         elif not failed:

@@ -143,7 +143,7 @@ class Dialect(Generic[OptionsT]):
         """The scheduler's words for each job that it turned down."""
         if self.complaint:
             everything = f"{answer.stdout}\n{answer.stderr}".splitlines()
-            lines = [line for line in everything if re.search(self.complaint, line)]
+            lines = [line for line in everything if line and re.search(self.complaint, line)]
         else:
             lines = answer.stderr.splitlines() if answer.returncode else []
         ids = set(jobs.ids)

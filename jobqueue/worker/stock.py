@@ -5,9 +5,11 @@ import gc
 import importlib
 import itertools
 import os
+import ssl
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import click
@@ -18,6 +20,8 @@ from distributed.core import Status
 from distributed.nanny import WorkerProcess
 from distributed.utils import get_ip_interface
 from distributed.versions import get_versions
+from tornado import tcpserver
+from tornado.iostream import SSLIOStream
 
 from . import preload
 from .errors import LaunchError
@@ -82,6 +86,9 @@ def _share_tls_contexts() -> None:
         return contexts[key]
 
     Security._get_tls_context = get_tls_context  # type: ignore[method-assign]
+    # For a socket that it has accepted, tornado would load the system's authorities, and use none.
+    unused = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    vars(tcpserver).update(SSLIOStream=partial(SSLIOStream, ssl_options=unused))
 
 
 def run(params: dict[str, Any], address: str, spare_threads: int, gpus: int) -> None:
