@@ -58,6 +58,11 @@ def timed(action):
     return time.perf_counter() - started
 
 
+def warm_memory(nbytes):
+    """On a virtual machine, memory that has lain free is several times slower to touch."""
+    subprocess.run([sys.executable, "-c", f"import numpy; numpy.ones({nbytes}, 'u1')"], check=True)
+
+
 def shell(command, **keywords):
     done = subprocess.run(
         command, shell=True, check=True, capture_output=True, text=True, **keywords

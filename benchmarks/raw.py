@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy
 from distributed import Security
 
-from benchmarks.harness import timed, until
+from benchmarks.harness import timed, until, warm_memory
 
 ARRAY_LIMIT = 1000
 _SUBMIT = {
@@ -109,6 +109,7 @@ def tls_transfer(blocks, size):
         os._exit(0)
     with receiving.wrap_socket(socket.create_connection(listener.getsockname())) as connection:
         kept, stream = [numpy.empty(size, "u1") for _ in range(blocks)], connection.makefile("rb")
+        warm_memory(blocks * size)
         seconds = timed(lambda: [stream.readinto(block.data) for block in kept])
         connection.sendall(b"!")
     os.wait()

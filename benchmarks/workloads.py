@@ -21,6 +21,7 @@ from benchmarks.harness import (
     until,
     user_for,
     wait_for_empty_queue,
+    warm_memory,
 )
 
 IDLE_SECONDS = 10
@@ -87,6 +88,7 @@ def operations(library, scheduler):
                 cluster.scale_down([name])
             until(lambda: not job.is_running(), pause=0.01)
 
+        warm_memory(100 * BLOCK)
         figures[DRAIN] = timed(drain)
         assert all(client.who_has(data).values())
         del data

@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -18,11 +19,15 @@ ROWS = [
     "launch",
     "worker",
     "batch",
-    "scaling access views",
+    "scaling",
+    "access",
+    "views",
     "backends.loader",
-    "blueprint link",
+    "blueprint",
+    "link",
     "wire",
-    "runtime remote",
+    "runtime",
+    "remote",
     "lifecycle",
     "core",
     "backends",
@@ -66,3 +71,20 @@ def test_a_module_imports_only_from_above(module):
         place(name.removeprefix("jobqueue.")) for name in imported if name.startswith("jobqueue.")
     }
     assert {p for p in places - {own, None} if RANKS[p] >= RANKS[own]} == set()
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    def module_of(name):
+        parts = name.split(".")[1:]
+        heads = (".".join(parts[:length]) for length in range(len(parts), 0, -1))
+        return next((m for head in heads for m in (head, f"{head}.__init__") if m in MODULES), None)
+
+    needs = {
+        module: {
+            module_of(n) for n in imports(ast.parse(path.read_text())) if n.startswith("jobqueue.")
+        }
+        for module, path in MODULES.items()
+    }
+    needs["backends.loader"].remove("core")
+    order = list(TopologicalSorter(needs).static_order())  # raises at a circle
+    assert order.index("scaling.departures") < order.index("scaling.tracker") < order.index("core")

@@ -17,7 +17,7 @@ from support import output, until
 
 from jobqueue import JobQueueError, SLURMRunner
 from jobqueue.runner import WorldTooSmallException
-from jobqueue.runner.ranks import SchedulerFile
+from jobqueue.runner.scheduler_file import SchedulerFile
 
 PREAMBLE = """
 import asyncio, json, os, sys, time

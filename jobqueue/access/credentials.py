@@ -17,8 +17,8 @@ _WORKER_FLAGS = {
     "tls_worker_cert": "--tls-cert",
     "tls_worker_key": "--tls-key",
 }
-_CLIENT_FIELDS = ("tls_ca_file", "tls_client_cert", "tls_client_key")
-_FIELDS = (*_WORKER_FLAGS, *_CLIENT_FIELDS, "tls_scheduler_cert", "tls_scheduler_key")
+CLIENT_FIELDS = ("tls_ca_file", "tls_client_cert", "tls_client_key")
+_FIELDS = (*_WORKER_FLAGS, *CLIENT_FIELDS, "tls_scheduler_cert", "tls_scheduler_key")
 
 
 class Credentials:
@@ -56,7 +56,7 @@ class Credentials:
         self._paths = dict(self._locate()) if encrypts else {}
 
     def _locate(self) -> Iterator[tuple[str, Path]]:
-        for name in {**_WORKER_FLAGS, **dict.fromkeys(_CLIENT_FIELDS)}:
+        for name in {**_WORKER_FLAGS, **dict.fromkeys(CLIENT_FIELDS)}:
             value = getattr(self.security, name)
             if value and "\n" in value:  # held in memory
                 self._to_write[self._folder / f"{name}.pem"] = value
@@ -84,7 +84,7 @@ class Credentials:
 
     @property
     def for_clients(self) -> dict[str, str]:
-        return {name: str(self._paths[name]) for name in _CLIENT_FIELDS if name in self._paths}
+        return {name: str(self._paths[name]) for name in CLIENT_FIELDS if name in self._paths}
 
 
 def _has_certificate(security: Security) -> bool:

@@ -68,14 +68,7 @@ class HTCondorOptions(Options):
 class HTCondorCluster(JobQueueCluster[HTCondorOptions]):
     """A Dask cluster on HTCondor, with or without a shared file system.
 
-    Parameters
-    ----------
-    %(options)s
-
-    Examples
-    --------
     >>> cluster = HTCondorCluster(cores=8, memory="16GB", disk="10GB")
-    >>> cluster.scale(jobs=10)
     """
 
     options_class = HTCondorOptions

@@ -42,12 +42,7 @@ class LocalOptions(QueueOptions):
 
 
 class LocalQueueCluster(JobQueueCluster[LocalOptions]):
-    """A cluster whose jobs are local processes, with the same scripts, states and launcher.
-
-    Parameters
-    ----------
-    %(options)s
-    """
+    """A cluster whose jobs are local processes, with the same scripts, states and launcher."""
 
     options_class = LocalOptions
     config_name = "local"

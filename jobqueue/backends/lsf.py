@@ -45,8 +45,12 @@ def _site_setting(name: str) -> str:
 class LSFOptions(QueueOptions):
     walltime: Walltime | None = walltime_option(TIME, "00:30")
     project: str | None = option(values.text, "The project to charge.")
-    ncpus: int | None = option(values.whole(1), "Slots to ask for, in place of cores.")
-    mem: int | None = option(values.size, "The memory limit to ask for, in place of memory.")
+    ncpus: int | None = option(
+        values.whole(1), "Slots to ask for, in place of cores.", instead_of="cores"
+    )
+    mem: int | None = option(
+        values.size, "The memory limit to ask for, in place of memory.", instead_of="memory"
+    )
     lsf_units: str = option(
         _unit, "The site's unit of memory. By default, LSF_UNIT_FOR_LIMITS in lsf.conf, else KB."
     )
@@ -71,14 +75,7 @@ class LSFOptions(QueueOptions):
 class LSFCluster(JobQueueCluster[LSFOptions]):
     """A Dask cluster on LSF.
 
-    Parameters
-    ----------
-    %(options)s
-
-    Examples
-    --------
     >>> cluster = LSFCluster(cores=8, memory="16GB", queue="normal", walltime="01:00")
-    >>> cluster.scale(jobs=10)
     """
 
     options_class = LSFOptions

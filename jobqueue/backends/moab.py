@@ -26,14 +26,7 @@ class MoabOptions(PBSOptions):
 class MoabCluster(PBSCluster):
     """A Dask cluster on Moab.
 
-    Parameters
-    ----------
-    %(options)s
-
-    Examples
-    --------
     >>> cluster = MoabCluster(cores=8, memory="16GB", resource_spec="nodes=1:ppn=8,mem=16gb")
-    >>> cluster.scale(jobs=10)
     """
 
     options_class = MoabOptions

@@ -32,7 +32,9 @@ class OAROptions(QueueOptions):
     walltime: Walltime | None = walltime_option(TIME)
     project: str | None = option(values.text, "The project to charge.")
     resource_spec: str | None = option(
-        values.text, "The value of -l, in place of the request that is worked out from cores."
+        values.text,
+        "The value of -l, in place of the request that is worked out from cores.",
+        instead_of="cores",
     )
     memory_per_core_property_name: str | None = option(
         values.text,
@@ -71,14 +73,7 @@ class OAROptions(QueueOptions):
 class OARCluster(JobQueueCluster[OAROptions]):
     """A Dask cluster on OAR.
 
-    Parameters
-    ----------
-    %(options)s
-
-    Examples
-    --------
     >>> cluster = OARCluster(cores=8, memory="16GB", memory_per_core_property_name="memcore")
-    >>> cluster.scale(jobs=10)
     """
 
     options_class = OAROptions

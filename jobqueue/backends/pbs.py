@@ -37,7 +37,9 @@ class PBSOptions(QueueOptions):
         values.text, "The account to charge. By default, $PBS_ACCOUNT.", old="project"
     )
     resource_spec: str | None = option(
-        values.text, "The value of -l, in place of the request that is worked out from the rest."
+        values.text,
+        "The value of -l, in place of the request that is worked out from the rest.",
+        instead_of="cores",
     )
     torque: bool = option(
         values.boolean, "Whether to use Torque's forms: nodes=1:ppn=4, and -t.", False, shared=True
@@ -75,14 +77,7 @@ class PBSOptions(QueueOptions):
 class PBSCluster(JobQueueCluster[PBSOptions]):
     """A Dask cluster on OpenPBS, PBS Professional or Torque.
 
-    Parameters
-    ----------
-    %(options)s
-
-    Examples
-    --------
     >>> cluster = PBSCluster(cores=8, memory="16GB", queue="workq", account="proj1")
-    >>> cluster.scale(jobs=10)
     """
 
     options_class = PBSOptions

@@ -29,7 +29,9 @@ _OWN_TERMS = "Ask for it with resource_spec or job_extra_directives, in your sit
 class SGEOptions(QueueOptions):
     walltime: Walltime | None = walltime_option(TIME)
     project: str | None = option(values.text, "The project to charge.")
-    resource_spec: str | None = option(values.text, "A resource list for -l, used as given.")
+    resource_spec: str | None = option(
+        values.text, "A resource list for -l, used as given.", instead_of="cores"
+    )
     parallel_environment: str | None = option(
         values.text,
         "The site's parallel environment for one node, such as 'smp'. With it, a job asks for a "
@@ -80,14 +82,7 @@ class SGEOptions(QueueOptions):
 class SGECluster(JobQueueCluster[SGEOptions]):
     """A Dask cluster on Grid Engine.
 
-    Parameters
-    ----------
-    %(options)s
-
-    Examples
-    --------
     >>> cluster = SGECluster(cores=8, memory="16GB", parallel_environment="smp")
-    >>> cluster.scale(jobs=10)
     """
 
     options_class = SGEOptions

@@ -30,23 +30,20 @@ def _job_mem(value: object) -> str:
 class SlurmOptions(QueueOptions):
     walltime: Walltime | None = walltime_option(answers.TIME)
     account: str | None = option(values.text, "The account to charge.", old="project")
-    job_cpu: int | None = option(values.whole(1), "CPUs to ask for, in place of cores.")
+    job_cpu: int | None = option(
+        values.whole(1), "CPUs to ask for, in place of cores.", instead_of="cores"
+    )
     job_mem: str | None = option(
-        _job_mem, "Memory to ask for in Slurm's form, in place of memory. '0' is the whole node."
+        _job_mem,
+        "Memory to ask for in Slurm's form, in place of memory. '0' is the whole node.",
+        instead_of="memory",
     )
 
 
 class SLURMCluster(JobQueueCluster[SlurmOptions]):
     """A Dask cluster on Slurm.
 
-    Parameters
-    ----------
-    %(options)s
-
-    Examples
-    --------
     >>> cluster = SLURMCluster(cores=8, memory="16GB", walltime="1:00:00")
-    >>> cluster.scale(jobs=10)
     """
 
     options_class = SlurmOptions

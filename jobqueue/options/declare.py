@@ -30,6 +30,8 @@ class Declaration:
     shared: bool = False
     #: It may hold a live object or a secret, so it is never stored.
     private: bool = False
+    #: It asks the scheduler for a size in place of this portable option.
+    instead_of: str | None = None
     #: A further check of a value from YAML.
     check_yaml: Callable[[Any], None] | None = None
 
@@ -68,6 +70,11 @@ class Declared:
         changed = copy.copy(self)
         changed.settle(**changes)
         return changed
+
+    def stand_ins(self, *portable: str) -> list[str]:
+        """The options that are set, and take the place of these in the request."""
+        declared = declarations(type(self))
+        return [name for name in self.settings if declared[name].instead_of in portable]
 
     def is_keyword(self, name: str) -> bool:
         return name in self.settings and self.settings[name].origin == "keyword"

@@ -121,7 +121,7 @@ class Attachment:
             raise JobQueueError(f"These jobs could not be cancelled: {', '.join(jobs_left)}.")
         folder, give_up_at = Path(self._record.folder), time.monotonic() + _READ_PATIENCE
         while record_in(folder) and time.monotonic() < give_up_at:
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(0.001)
         retire_record(self._record.tag, folder)  # a scheduler job may not see the home folder
 
     def adapt(self, pool: str, arguments: Mapping[str, Any], kind: type) -> tuple[Adaptive, Any]:

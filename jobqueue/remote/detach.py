@@ -31,7 +31,6 @@ _LOG_LINES = 15
 # What sizes the workers' jobs is not inherited by the scheduler's.
 _SCHEDULER_JOB: dict[str, Any] = {"cores": 1, "memory": "4GB", "processes": 1, "nodes": 1}
 _SCHEDULER_JOB |= dict.fromkeys(["gpus", "disk", "container", "job_script_epilogue"], "")
-_OWN_REQUESTS = ("job_cpu", "job_mem", "ncpus", "mem", "resource_spec")
 
 
 async def start_elsewhere(blueprint: Blueprint[Any]) -> Record:
@@ -91,7 +90,7 @@ async def _as_process(blueprint: Blueprint[Any]) -> Record:
 
 async def _as_job(blueprint: Blueprint[Any]) -> Record:
     options = blueprint.options
-    unset = {name: "" for name in _OWN_REQUESTS if name in options.settings}
+    unset = dict.fromkeys(options.stand_ins("cores", "memory"), "")
     job = resolve_pool(options, "scheduler", _SCHEDULER_JOB | unset | options.scheduler_job)
     python = job.python or shlex.quote(sys.executable)
     # With a tag of its own, the cluster does not take this job for a stray of its workers'.

@@ -24,13 +24,14 @@ from distributed.core import Status, rpc
 from distributed.utils import LoopRunner, SyncMethodMixin, get_ip, import_term
 
 from jobqueue.access import folder, loader
-from jobqueue.access.credentials import Credentials
+from jobqueue.access.credentials import CLIENT_FIELDS, Credentials
 from jobqueue.access.dashboard import Dashboard
 from jobqueue.errors import JobQueueError
 from jobqueue.options import values
 from jobqueue.options.resolve import parsed
-from jobqueue.runner import ranks
-from jobqueue.runner.ranks import RunnerError
+from jobqueue.runner import exit_status
+from jobqueue.runner.roll_call import RollCall, attend
+from jobqueue.runner.scheduler_file import RunnerError, SchedulerFile
 from jobqueue.worker import preload
 from jobqueue.worker.errors import LaunchError
 from jobqueue.worker.launcher import client_defaults, exit_at_once
@@ -39,7 +40,6 @@ from jobqueue.worker.scratch import scratch_folder
 EXIT_GRACE = 1.0  # for a worker to close by itself
 _RUN_VARIABLES = ("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID")
 _STATUS_FILE = "exit-status"
-_CLIENT_FIELDS = ("tls_ca_file", "tls_client_cert", "tls_client_key")
 
 
 class Role(Enum):
@@ -127,7 +127,7 @@ class SLURMRunner(SyncMethodMixin):
         path = Path(scheduler_file or self.scheduler_options.get("scheduler_file") or default)
         name = str(path.expanduser().absolute())
         self.scheduler_file = Path(name.replace("{job_id}", str(self.job_id)))
-        self._file = ranks.SchedulerFile(self.scheduler_file, run if scheduler else None)
+        self._file = SchedulerFile(self.scheduler_file, run if scheduler else None)
         self._patience = parsed("startup_timeout", startup_timeout, values.duration)
         self._given_security = security
         self._use_folder(self.scheduler_file.parent / folder.new_tag())
@@ -235,13 +235,13 @@ class SLURMRunner(SyncMethodMixin):
             self._published = await self._file.read(self._patience)
             if "jobqueue" in self._published:
                 self._use_folder(Path(self._published["jobqueue"]["folder"]))
-                files = map(self._credentials.for_clients.get, _CLIENT_FIELDS)
+                files = map(self._credentials.for_clients.get, CLIENT_FIELDS)
                 self._cleanup.enter_context(dask.config.set(client_defaults(*files)))
         return self._published
 
     async def _attend(self, role: Role) -> Comm:
         address = (await self._read_file())["jobqueue"]["roll_call"]
-        return await ranks.attend(address, role.value, self.security)
+        return await attend(address, role.value, self.security)
 
     # The roles
 
@@ -257,7 +257,7 @@ class SLURMRunner(SyncMethodMixin):
 
     async def _become_client(self) -> None:
         self._comm = await self._attend(Role.client)
-        ranks.leave_exit_status(self._folder / _STATUS_FILE)
+        exit_status.leave(self._folder / _STATUS_FILE)
         self.scheduler_address = await self.get_scheduler_address()
         arguments = self.security.get_connection_args("client")
         self.scheduler_comm = rpc(self.scheduler_address, connection_args=arguments)
@@ -268,7 +268,7 @@ class SLURMRunner(SyncMethodMixin):
         self._cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
         self._credentials.write()
         last_arrival = time.monotonic() + self._patience
-        roll_call = ranks.RollCall(self.n_workers, self.client, self._close_scheduler)
+        roll_call = RollCall(self.n_workers, self.client, self._close_scheduler)
         self._roll_call = roll_call
         scheduling = asyncio.create_task(_reporting(self.start_scheduler()))
         script = asyncio.create_task(_reporting(self._script_status())) if self.client else None
@@ -287,7 +287,7 @@ class SLURMRunner(SyncMethodMixin):
             message = "Task 1 did not start within startup_timeout. Was srun left out?"
             raise RunnerError(message) from None
         await self._roll_call.client_left.wait()
-        status = await ranks.read_exit_status(self._folder / _STATUS_FILE)
+        status = await exit_status.read(self._folder / _STATUS_FILE)
         return int(not self._roll_call.client_closed) if status is None else status
 
     async def _close_scheduler(self) -> None:

@@ -98,9 +98,10 @@ class Failures:
         fate += " before a worker connected" if job.connected_at is None else ""
         fate += f" ({job.reason})" if job.reason else ""
         if job.ending is Ending.OUT_OF_MEMORY:
-            settings = self._table.options(job).settings
-            name = next((n for n in ("job_mem", "mem") if n in settings), "memory")
-            fate += f". Raise {name}, which is now {settings[name].value!r}" * (name in settings)
+            options = self._table.options(job)
+            name, *_ = *options.stand_ins("memory"), "memory"
+            if name in options.settings:
+                fate += f". Raise {name}, which is now {options.settings[name].value!r}"
         return fate
 
     def _cancelled_from_outside(self, job: TrackedJob) -> None:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import dask.config
@@ -31,13 +32,15 @@ class LiveView:
     ) -> None:
         self._snapshot, self._seen = snapshot, snapshot()
         self._displayed, self._news = False, _news(self._seen)
-        self._sections = [HTML(section) for section in page.sections(self._seen)]
+        self._trouble = HTML()
+        # Each widget would otherwise bring two more, and all are sent to the browser.
+        part = partial(HTML, layout=self._trouble.layout, style=self._trouble.style)
+        self._sections = [part(section) for section in page.sections(self._seen)]
         self._controls = Controls(scale, adapt)
         self._controls.follow(self._seen.pools)
-        self._trouble = HTML()
         self.box = VBox().add_class("jobqueue-live")
         self._still_id = f"jq-{self.box.model_id}"
-        cover = HTML(f"<style>.{self._still_id} {{ display: none; }}</style>")
+        cover = part(f"<style>.{self._still_id} {{ display: none; }}</style>")
         controls = [self._controls.box, self._controls.error]
         self.box.children = [cover, *self._sections, self._trouble, *controls]
         # With a thread of its own, it draws while a cell runs and keeps off the scheduler's loop.

@@ -1,5 +1,6 @@
 """The least that a subclass can be, on a real Slurm."""
 
+import inspect
 import runpy
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from support.wrappers import Wrappers
 
 from jobqueue import JobQueueCluster, JobQueueError, UnsupportedError
 from jobqueue.backends.loader import known_types
+from jobqueue.options import Options, option, values
 
 pytestmark = pytest.mark.usefixtures("slurm")
 
@@ -65,6 +67,8 @@ def test_a_capability_with_no_hook_is_a_clear_error(monkeypatch):
 
 SCRIPT = """
 import re, sys
+import inspect
+from jobqueue.options import Options, option, values
 from jobqueue import JobQueueCluster
 
 class Mine(JobQueueCluster):
@@ -91,3 +95,19 @@ def test_a_class_in_main_leaves_no_job_when_its_process_is_killed(extra):
         assert len(ids) == 3 and listed(name) == sorted(ids)
         owner.kill()
     until(lambda: not listed(name), 60)
+
+
+def test_a_plug_in_declares_an_option_with_one_line():
+    class SiteOptions(Options):
+        licence: str = option(values.text, "The licence to take, 100% of it.", "none")
+
+    class SiteCluster(JobQueueCluster):
+        """Ours."""
+
+        options_class = SiteOptions
+        submit_command = "submit"
+
+    assert SiteCluster.unstarted(cores=1, memory="1GB", licence=" a ").options.licence == "a"
+    assert inspect.signature(SiteCluster).parameters["licence"].default == "none"
+    assert SiteCluster.__doc__.startswith("Ours.")
+    assert "licence : default 'none'\n    The licence to take, 100% of it." in SiteCluster.__doc__

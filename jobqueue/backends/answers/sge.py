@@ -125,4 +125,4 @@ def _tasks(ranges: str) -> Sequence[int]:
 
 def _for_task(report: Report, task: int) -> Report:
     number = None if report.number is None else report.number + task - 1
-    return report._replace(id=f"{report.id}.{task}", number=number)
+    return Report(f"{report.id}.{task}", report.state, report.reason, number, *report[4:])

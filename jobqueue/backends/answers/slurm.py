@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 
 from jobqueue.backends.answers import JobNumber, exit_code
 from jobqueue.batch.command import Answer
@@ -76,6 +77,7 @@ def _exit_code(text: str) -> int | None:
     return exit_code(*map(int, found.groups()) if found[2] else divmod(int(found[1]), 256))
 
 
+@lru_cache(1024)  # the elements of an array share their times
 def _seconds(text: str) -> float | None:
     if text in ("0:00", "INVALID"):  # the time left is invalid once it is negative
         return 0.0
@@ -84,6 +86,7 @@ def _seconds(text: str) -> float | None:
     return None
 
 
+@lru_cache(1024)
 def _moment(text: str) -> float | None:
     with suppress(ValueError, OverflowError):
         return None if text == "N/A" else datetime.fromisoformat(text).timestamp()

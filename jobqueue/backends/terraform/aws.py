@@ -3,13 +3,7 @@
 import re
 from typing import Any
 
-from jobqueue.backends.terraform.cloud import (
-    Cloud,
-    Configuration,
-    SchedulerHost,
-    inside,
-    scratch_gibibytes,
-)
+from jobqueue.backends.terraform.cloud import Cloud, Configuration, SchedulerHost
 from jobqueue.backends.terraform.options import TerraformOptions
 
 _MEMBERS = "${aws_security_group.machines.id}"
@@ -52,7 +46,7 @@ class AWS(Cloud):
             },
             "resource": {
                 "aws_security_group": {
-                    "machines": {"name": self.tag, "vpc_id": _VPC, **inside(host, _OWN_INTERFACES)},
+                    "machines": {"name": self.tag, "vpc_id": _VPC, **host.inside(_OWN_INTERFACES)},
                     "scheduler": {**each_own, "name_prefix": f"{self.tag}-", "vpc_id": _VPC},
                 },
                 "aws_vpc_security_group_egress_rule": {"all": _rule(cidr_ipv4="0.0.0.0/0")},
@@ -122,7 +116,7 @@ class AWS(Cloud):
             "user_data_base64": "${var.user_data}",
             "metadata_options": {"http_tokens": "required", "http_put_response_hop_limit": 1},
             "root_block_device": {
-                "volume_size": f"${{{image_gibibytes} + {scratch_gibibytes(job)}}}",
+                "volume_size": f"${{{image_gibibytes} + {job.scratch_gibibytes}}}",
                 "volume_type": "gp3",
                 "encrypted": True,
                 "delete_on_termination": True,

@@ -6,13 +6,7 @@ import re
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from jobqueue.backends.terraform.cloud import (
-    Cloud,
-    Configuration,
-    SchedulerHost,
-    inside,
-    scratch_gibibytes,
-)
+from jobqueue.backends.terraform.cloud import Cloud, Configuration, SchedulerHost
 from jobqueue.backends.terraform.options import TerraformOptions
 
 _IMAGE_GIBIBYTES = 30  # that of nearly every Linux image
@@ -60,7 +54,7 @@ class Azure(Cloud):
                         "location": self.options.region
                         or "${data.azurerm_virtual_network.joined.location}",
                         "tags": self.tags(self.tag),
-                        **inside(host, "local.own"),
+                        **host.inside("local.own"),
                     }
                 },
                 "azurerm_application_security_group": {"machines": place},
@@ -110,7 +104,7 @@ class Azure(Cloud):
             "os_disk": {
                 "caching": "ReadWrite",
                 "storage_account_type": "StandardSSD_LRS",
-                "disk_size_gb": _IMAGE_GIBIBYTES + scratch_gibibytes(job),
+                "disk_size_gb": _IMAGE_GIBIBYTES + job.scratch_gibibytes,
             },
             "depends_on": [f"{kind}.machine" for kind in memberships],  # never outside the firewall
         }

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import base64
 import gzip
-import math
 import socket
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -61,6 +60,11 @@ class SchedulerHost:
         private = tuple(f"{ip}/32" for ip in contact if not (ip.is_global or ip.is_loopback))
         return cls(addresses or own, port, True, private)
 
+    def inside(self, found: str) -> Configuration:
+        """Part of a resource: with no contact address, the list ``found`` must not be empty."""
+        check = {"condition": f"${{length({found}) > 0}}", "error_message": _OUTSIDE}
+        return {} if self.has_contact_address else {"lifecycle": {"precondition": check}}
+
 
 def _ipv4(host: str) -> list[str]:
     with suppress(OSError):
@@ -82,7 +86,7 @@ class Cloud(Source):
 
     @abstractmethod
     def network(self, host: SchedulerHost) -> Configuration:
-        """What machines share. Planning it fails if `inside` does not hold."""
+        """What machines share. Planning it fails if `host.inside` does not hold."""
 
     @abstractmethod
     def machine(self, job: TerraformOptions, name: str) -> Configuration:
@@ -118,14 +122,3 @@ class Cloud(Source):
 
     def tags(self, name: str) -> dict[str, str]:
         return {"Name": name, "jobqueue": self.tag}
-
-
-def inside(host: SchedulerHost, found: str) -> Configuration:
-    """Part of a resource: with no contact address, the list ``found`` must not be empty."""
-    check = {"condition": f"${{length({found}) > 0}}", "error_message": _OUTSIDE}
-    return {} if host.has_contact_address else {"lifecycle": {"precondition": check}}
-
-
-def scratch_gibibytes(job: TerraformOptions) -> int:
-    """What a machine's disk has beyond its image: ``disk``, and room for packages and overhead."""
-    return 10 + math.ceil(1.1 * (job.disk.total if job.disk else 0) / 2**30)

@@ -7,12 +7,7 @@ from jobqueue.core import JobQueueCluster
 
 
 class TerraformCluster(JobQueueCluster[TerraformOptions]):
-    """A cluster whose jobs are machines: in a cloud, or made by a Terraform module of your own.
-
-    Parameters
-    ----------
-    %(options)s
-    """
+    """A cluster whose jobs are machines: in a cloud, or made by a Terraform module of your own."""
 
     options_class = TerraformOptions
     config_name = "terraform"

@@ -1,6 +1,7 @@
 """The options of a cluster of machines."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -139,6 +140,11 @@ class TerraformOptions(Options):
             raise OptionError(f"Azure needs the subnet to join, as in subnet={form!r}.")
         if self.image and not self.image.startswith("/") and self.image.count(":") != 3:
             raise OptionError(f"{self.quote('image')} is no id, nor PUBLISHER:OFFER:SKU:VERSION.")
+
+    @property
+    def scratch_gibibytes(self) -> int:
+        """What a machine's disk has beyond its image: ``disk``, and room for packages."""
+        return 10 + math.ceil(1.1 * (self.disk.total if self.disk else 0) / 2**30)
 
     @property
     def installs_python(self) -> bool:
