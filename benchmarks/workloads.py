@@ -55,9 +55,12 @@ def computations(library):
         "shuffle 5 million rows": lambda: frame.shuffle("id").map_partitions(len).compute(),
         "rechunk 800 MB": lambda: array.rechunk((10_000, 250)).max(axis=0).compute(),
     }
-    with running(library) as cluster, Client(cluster) as client:
-        client.run(exec, "import dask.array, dask.dataframe")
-        figures = {name: timed(case) for name, case in cases.items()}
+    with running(library) as cluster:
+        started = time.perf_counter()
+        with Client(cluster) as client:
+            figures = {"connect a client": time.perf_counter() - started}
+            client.run(exec, "import dask.array, dask.dataframe")
+            figures |= {name: timed(case) for name, case in cases.items()}
     wait_for_empty_queue("slurm")
     return figures
 

@@ -29,6 +29,7 @@ from jobqueue.scaling.reconciler import Reconciler
 from jobqueue.scaling.shutdown import shut_down
 from jobqueue.scaling.table import Table
 from jobqueue.snapshot import Snapshot
+from jobqueue.worker import tls
 
 
 class Runtime:
@@ -84,6 +85,7 @@ class Runtime:
 
     async def _start_scheduler(self) -> Scheduler:
         options, credentials = self._options, self._credentials
+        tls.skip_system_authorities()
         if options.silence_logs:
             self._cleanup.enter_context(quiet.below(options.silence_logs))
         arguments = {

@@ -5,11 +5,9 @@ import gc
 import importlib
 import itertools
 import os
-import ssl
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import click
@@ -20,10 +18,8 @@ from distributed.core import Status
 from distributed.nanny import WorkerProcess
 from distributed.utils import get_ip_interface
 from distributed.versions import get_versions
-from tornado import tcpserver
-from tornado.iostream import SSLIOStream
 
-from . import preload
+from . import preload, tls
 from .errors import LaunchError
 from .processes import fork_server
 
@@ -62,7 +58,8 @@ def prepared(params: dict[str, Any]) -> Iterator[None]:
     for module in [*modules, "numpy.random"] if "numpy" in sys.modules else modules:
         importlib.import_module(module)
     get_versions()
-    _share_tls_contexts()
+    tls.share_contexts()
+    tls.skip_system_authorities()
     security = Security(
         tls_ca_file=params["tls_ca_file"],
         tls_worker_cert=params["tls_cert"],
@@ -72,23 +69,6 @@ def prepared(params: dict[str, Any]) -> Iterator[None]:
     security.get_listen_args("worker")
     with fork_server(preload.ENDING_SIGNALS):
         yield
-
-
-def _share_tls_contexts() -> None:
-    """Each nanny and worker would build the same contexts, several times over."""
-    build: Any = Security._get_tls_context
-    contexts = {}
-
-    def get_tls_context(security: Any, tls: dict[str, Any], purpose: Any) -> Any:
-        key = (*tls.values(), purpose, security.tls_min_version, security.tls_max_version)
-        if key not in contexts:
-            contexts[key] = build(security, tls, purpose)
-        return contexts[key]
-
-    Security._get_tls_context = get_tls_context  # type: ignore[method-assign]
-    # For a socket that it has accepted, tornado would load the system's authorities, and use none.
-    unused = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    vars(tcpserver).update(SSLIOStream=partial(SSLIOStream, ssl_options=unused))
 
 
 def run(params: dict[str, Any], address: str, spare_threads: int, gpus: int) -> None:

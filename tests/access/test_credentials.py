@@ -1,8 +1,12 @@
+import socket
+import ssl
 import sys
+from contextlib import suppress
 
 import dask.config
 import pytest
 from distributed import Client, Security
+from distributed.comm import get_address_host_port
 from support import output
 
 from jobqueue import LocalQueueCluster, OptionError
@@ -31,6 +35,27 @@ def test_only_the_holder_of_the_credentials_gets_in():
         key = secret.read_text().splitlines()[1]
         assert key not in cluster.job_script() + cluster.jobs["0"].log() + str(cluster.get_logs())
     assert not secret.exists()
+
+
+def test_every_port_wants_the_clusters_certificate(tmp_path):
+    def greets(address, certificate):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        if certificate:
+            context.load_cert_chain(certificate)
+        with suppress(ssl.SSLError, ConnectionError):
+            with context.wrap_socket(socket.create_connection(get_address_host_port(address))) as s:
+                return bool(s.recv(1))
+        return False
+
+    other = Security.temporary()
+    (tmp_path / "other.pem").write_text(other.tls_client_key + other.tls_client_cert)
+    with LocalQueueCluster(1) as cluster:
+        cluster.wait_for_workers(1)
+        [worker] = cluster.scheduler.workers.values()
+        certificates = [cluster.folder / "cluster.pem", tmp_path / "other.pem", None]
+        for address in (cluster.scheduler_address, worker.address, worker.nanny):
+            assert [greets(address, c) for c in certificates] == [True, False, False]
 
 
 @pytest.mark.parametrize("imports", ["jobqueue, distributed", "distributed, jobqueue"])
