@@ -9,10 +9,10 @@ GROUPS = [
     "interfaces",
     "workloads",
     "walltime",
-    "adaptive",
     "simulated",
     "large_inputs",
     "terraform",
+    "adaptive",
 ]
 
 for group in sys.argv[1:] or GROUPS:
