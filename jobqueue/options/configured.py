@@ -1,5 +1,6 @@
 """What Dask's configuration holds under ``jobqueue``, as the user meant it."""
 
+import glob
 import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -54,17 +55,16 @@ def _restored(value: Any, typed: Any) -> Any:
     if isinstance(value, list) and isinstance(typed, list) and len(value) == len(typed):
         return list(map(_restored, value, typed))
     # A variable, or the program, may have set another value since the file was read.
-    is_same = isinstance(typed, _Figure) and isinstance(value, int | float | date)
-    return (
-        str(typed) if is_same and str(value) != typed and yaml.safe_load(typed) == value else value
-    )
+    if isinstance(typed, _Figure) and isinstance(value, int | float | date) and typed != str(value):
+        return str(typed) if yaml.safe_load(typed) == value else value
+    return value
 
 
 def _typed_files() -> Iterator[dict[str, Any]]:
-    for place in map(Path, dask.config.paths):
-        for path in [place, *sorted(place.glob("*.y*ml"))]:
+    for place in dask.config.paths:
+        for path in [place, *sorted(glob.glob(f"{glob.escape(place)}/*.y*ml"))]:
             with suppress(OSError, ValueError, yaml.YAMLError):  # Dask reports a malformed file
-                if "jobqueue" in (text := path.read_text()):
+                if "jobqueue" in (text := Path(path).read_text()):
                     yield _typed(text)
 
 

@@ -64,7 +64,8 @@ def build(options_class: type[O], layers: Sequence[Layer], **fixed: Any) -> O:
         setting = next((layer[name] for layer in layers if name in layer), None)
         if setting is None:
             continue
-        if setting.origin != "keyword":
+        # A private option is handed on to a program that expects YAML's types.
+        if setting.origin != "keyword" and not declaration.private:
             if declaration.check_yaml:
                 parsed(name, setting.value, declaration.check_yaml, setting.origin)
             setting = as_typed(setting)

@@ -58,7 +58,7 @@ def disk(value: Any) -> Disk | None:
 def _disk_part(spec: str) -> tuple[str | None, int]:
     first, *rest = spec.split() or [""]
     named = first == "local-disk" or first.startswith("/")
-    amount = _AMOUNT.fullmatch(" ".join(rest if named else [first, *rest]))
+    amount = _AMOUNT.fullmatch(" ".join(rest if named else [first, *rest]).replace("_", ""))
     if not amount:
         if not named and rest and _AMOUNT.fullmatch(" ".join(rest)):
             raise ValueError(f"the mount point {first!r} is not an absolute path")

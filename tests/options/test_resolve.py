@@ -284,6 +284,18 @@ def test_unquoted_times_in_a_file_keep_their_meaning(saved):
     assert found.scheduler_job == {"walltime": "8:00:00", "cores": 2}
 
 
+def test_numbers_stay_numbers(saved):
+    saved("""
+    jobqueue:
+      disk: 100_000_000_000
+      bulk-delay: 0.50
+      scheduler-options: {allowed-failures: .inf}
+    """)
+    found = options()
+    assert (found.disk.total, found.bulk_delay) == (10**11, 0.5)
+    assert found.scheduler_options == {"allowed_failures": float("inf")}
+
+
 def test_what_overrides_a_file_is_not_read_from_that_file(saved):
     saved("jobqueue: {account: 0123, queue: 0123}", "a.yaml")
     saved("jobqueue: {account: 83}", "b.yaml")
