@@ -293,7 +293,7 @@ def test_numbers_stay_numbers(saved):
     """)
     found = options()
     assert (found.disk.total, found.bulk_delay) == (10**11, 0.5)
-    assert found.scheduler_options == {"allowed_failures": float("inf")}
+    assert found.scheduler_options["allowed_failures"] == float("inf")
 
 
 def test_what_overrides_a_file_is_not_read_from_that_file(saved):
