@@ -20,7 +20,7 @@ from jobqueue.backends.loader import cluster_class
 from jobqueue.batch.dialect import OptionsT
 from jobqueue.jobs import Job
 from jobqueue.lifecycle import Lifecycle
-from jobqueue.options import DEFAULT_POOL, declare, values
+from jobqueue.options import DEFAULT_POOL, Options, declare, values
 from jobqueue.options.resolve import parsed
 from jobqueue.remote import registry
 from jobqueue.remote.attachment import Attachment
@@ -43,7 +43,15 @@ class JobQueueCluster(Lifecycle[OptionsT]):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        _describe_options(cls)
+        _document(cls)
+        if "__init__" not in vars(cls) and "options_class" in vars(cls):
+
+            def __init__(self: Any, *args: Any, **options: Any) -> None:
+                parent: Any = super(cls, self)
+                parent.__init__(*args, **options)
+
+            __init__.__signature__ = declare.signature(cls.options_class)  # type: ignore[attr-defined]
+            cls.__init__ = __init__  # type: ignore[method-assign]
 
     def __init__(self, n_workers: int = 0, **options: Any) -> None:
         self._configure({"n_workers": n_workers, **options})
@@ -251,23 +259,15 @@ class JobQueueCluster(Lifecycle[OptionsT]):
         return Cluster.__repr__(self) if started else f"<{type(self).__name__}, not started>"
 
 
-def _describe_options(cls: Any) -> None:
-    """Have ``help()`` and editors show each option, in the docstring and the signature."""
+def _document(cls: type[JobQueueCluster[Any]]) -> None:
+    """Add each option to the docstring."""
     _docstrings.params["options"] = declare.parameters_doc(cls.options_class)
     parameters = _docstrings.dedent("Parameters\n----------\n%(options)s")
     cls.__doc__ = f"{inspect.cleandoc(cls.__doc__ or '')}\n\n{parameters}".lstrip()
-    if "__init__" not in vars(cls) and "options_class" in vars(cls):
-
-        def __init__(self: Any, *args: Any, **options: Any) -> None:
-            super(cls, self).__init__(*args, **options)
-
-        cls.__init__ = __init__
-    elif cls is not JobQueueCluster:
-        return
-    cls.__init__.__signature__ = declare.signature(cls.options_class)
 
 
-_describe_options(JobQueueCluster)
+_document(JobQueueCluster)
+JobQueueCluster.__init__.__signature__ = declare.signature(Options)  # type: ignore[attr-defined]
 
 
 def _ids(jobs: Jobs) -> list[str]:

@@ -80,6 +80,11 @@ class Report(NamedTuple):
     #: A second id, where log files are named after that one.
     alias: str | None = None
 
+    @property
+    def is_live(self) -> bool:
+        """The job is neither gone nor going."""
+        return self.state not in (CANCELLING, ENDED)
+
 
 @dataclass(slots=True, eq=False, repr=False)
 class Job:

@@ -19,7 +19,7 @@ from jobqueue.batch.dialect import Dialect, Selection, Submission
 from jobqueue.batch.receipts import Receipt, Receipts
 from jobqueue.batch.system import BatchSystem, NotSubmitted, Setback, Verb
 from jobqueue.errors import JobQueueError, UnsupportedError
-from jobqueue.jobs import CANCELLING, ENDED, Report
+from jobqueue.jobs import Report
 from jobqueue.options import Options
 
 logger = logging.getLogger("jobqueue")
@@ -147,7 +147,7 @@ class CommandScheduler(BatchSystem):
 
     async def live(self, ids: Collection[str]) -> set[str]:
         reports = await self.status(ids, explain=False)
-        return {report.id for report in reports if report.state not in (CANCELLING, ENDED)}
+        return {report.id for report in reports if report.is_live}
 
     async def _read(
         self, parse: Callable[[], Iterable[Report]], jobs: Selection
@@ -216,8 +216,7 @@ class CommandScheduler(BatchSystem):
         self._search_until = math.inf
         if self._dialect.is_restored:
             reports = await self.status(ids, explain=False) if self.has_status else []
-            live = (report for report in reports if report.state not in (CANCELLING, ENDED))
-            return {report.id for report in live if report.number is not None}, True
+            return {r.id for r in reports if r.is_live and r.number is not None}, True
         if self.has_status:
             with suppress(JobQueueError):
                 return await self.live(ids), True

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from distributed import Scheduler
 
-from jobqueue.jobs import CANCELLING, ENDED, Report
+from jobqueue.jobs import Report
 from jobqueue.options import Options
 
 
@@ -80,7 +80,7 @@ class BatchSystem(ABC):
 
     async def live(self, ids: Collection[str]) -> set[str]:
         """Which of those jobs are neither gone nor going. It may be quicker than `status`."""
-        return {r.id for r in await self.status(ids) if r.state not in (CANCELLING, ENDED)}
+        return {r.id for r in await self.status(ids) if r.is_live}
 
     @abstractmethod
     async def control(self, verb: Verb, ids: Collection[str]) -> Mapping[str, str]:

@@ -5,7 +5,6 @@ import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import date
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -38,14 +37,10 @@ def _section(path: str, content: Any) -> Mapping[str, Any]:
     return content or {}
 
 
-def as_typed(setting: Setting) -> Setting:
+def as_typed(setting: Setting, files: dict[str, Any]) -> Setting:
     """Undo YAML's reading of 0123 as 83, of 1.10 as 1.1, and of 8:00:00 as 28800."""
-    if isinstance(setting.value, str):
-        return setting
-    typed = dask.config.get(setting.origin, None, dask.config.merge(*_typed_files()))
-    if typed is None or (value := _restored(setting.value, typed)) == setting.value:
-        return setting
-    return Setting(value, setting.origin)
+    typed = dask.config.get(setting.origin, None, files)
+    return setting._replace(value=_restored(setting.value, typed))
 
 
 def _restored(value: Any, typed: Any) -> Any:
@@ -60,18 +55,16 @@ def _restored(value: Any, typed: Any) -> Any:
     return value
 
 
-def _typed_files() -> Iterator[dict[str, Any]]:
+def typed_files() -> dict[str, Any]:
+    """The configuration files, merged, with their figures left as text."""
+    contents = []
     for place in dask.config.paths:
         for path in [place, *sorted(glob.glob(f"{glob.escape(place)}/*.y*ml"))]:
             with suppress(OSError, ValueError, yaml.YAMLError):  # Dask reports a malformed file
-                if "jobqueue" in (text := Path(path).read_text()):
-                    yield _typed(text)
-
-
-@lru_cache(16)
-def _typed(text: str) -> dict[str, Any]:
-    content = yaml.load(text, _Loader)
-    return {"jobqueue": content.get("jobqueue")} if isinstance(content, dict) else {}
+                text = Path(path).read_text()
+                if "jobqueue" in text and isinstance(content := yaml.load(text, _Loader), dict):
+                    contents.append({"jobqueue": content.get("jobqueue")})
+    return dask.config.merge(*contents)
 
 
 class _Figure(str):

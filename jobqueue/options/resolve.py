@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from jobqueue.errors import OptionError
 from jobqueue.options.common import Options
-from jobqueue.options.configured import as_typed, sections
+from jobqueue.options.configured import as_typed, sections, typed_files
 from jobqueue.options.declare import Declaration, Setting, declarations, yaml_key
 
 logger = logging.getLogger("jobqueue")
@@ -37,7 +37,7 @@ def resolve(options_class: type[O], section: str | None, keywords: Mapping[str, 
     layers = [_keyword_layer(declared, keywords)]
     for path, content in sections(keywords.get("config_name"), section):
         layers.append(_yaml_layer(declared, path, content))
-    return build(options_class, layers)
+    return build(options_class, layers, typed_files() if any(layers[1:]) else None)
 
 
 def resolve_pool(base: O, pool: str, overrides: Mapping[str, Any]) -> O:
@@ -57,8 +57,16 @@ def resolve_pool(base: O, pool: str, overrides: Mapping[str, Any]) -> O:
     return build(type(base), [layer, inherited], pool=pool)
 
 
-def build(options_class: type[O], layers: Sequence[Layer], **fixed: Any) -> O:
-    """Check and parse each option, from the first of ``layers`` that sets it."""
+def build(
+    options_class: type[O],
+    layers: Sequence[Layer],
+    files: dict[str, Any] | None = None,
+    **fixed: Any,
+) -> O:
+    """Check and parse each option, from the first of ``layers`` that sets it.
+
+    ``files`` are those from which the layers were just read, as `typed_files` gives them.
+    """
     settings, checked = {}, {}
     for name, declaration in declarations(options_class).items():
         setting = next((layer[name] for layer in layers if name in layer), None)
@@ -68,7 +76,7 @@ def build(options_class: type[O], layers: Sequence[Layer], **fixed: Any) -> O:
         if setting.origin != "keyword" and not declaration.private:
             if declaration.check_yaml:
                 parsed(name, setting.value, declaration.check_yaml, setting.origin)
-            setting = as_typed(setting)
+            setting = as_typed(setting, files) if files else setting
         settings[name] = setting
         if not _blank(setting.value):
             checked[name] = _parse(name, declaration, setting)

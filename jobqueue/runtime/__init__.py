@@ -123,7 +123,7 @@ class Runtime:
 
     def call(self, method: str, *arguments: Any) -> Any:
         owner = self if method in ("add_pool", "shutdown") else self._controls
-        if not hasattr(owner, method):  # the caller is of a later release
+        if method.startswith("_") or not hasattr(owner, method):  # as from a later release
             raise JobQueueError(f"This cluster cannot {method}.")
         return getattr(owner, method)(*arguments)
 

@@ -94,7 +94,7 @@ class Tracker:
                 if found := self._table.by_id.get(report.id) or self._search.adopt(report):
                     found.misses = 0
                     self._update(found, report, at)
-                elif report.number is not None and report.state not in (CANCELLING, ENDED):
+                elif report.number is not None and report.is_live:
                     strays.add(report.id)
             await asyncio.sleep(0)
         self._search.saw_strays(strays)

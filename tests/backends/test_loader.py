@@ -50,7 +50,9 @@ def test_only_what_is_asked_for_is_imported():
     code = "import jobqueue, sys; jobqueue.cluster_class('slurm'); print(*sys.modules)"
     modules = output(sys.executable, "-c", code).split()
     loaded = {name for name in modules if name.startswith("jobqueue.backends.")}
-    assert {name.rpartition(".")[2] for name in loaded} == {"loader", "answers", "slurm"}
+    assert loaded == {
+        f"jobqueue.backends.{n}" for n in ("loader", "slurm", "answers", "answers.slurm")
+    }
 
 
 @pytest.mark.parametrize(
